@@ -1,0 +1,1 @@
+//! Element types, quantised block layouts and their codecs.
