@@ -1,0 +1,124 @@
+//! One pass over the network, put together from what several sequences ask for.
+
+use std::ops::Range;
+use std::sync::MutexGuard;
+
+use neap_denoise::{Candidate, Confidence, Pass, PickRule, Score};
+use neap_ir::{Pick, Picked, Program, Sampling};
+
+use crate::engine::Device;
+use crate::sequence::Sequence;
+use crate::{Engine, Result};
+
+/// A sequence's part in a pass.
+pub(crate) struct Share {
+    /// The positions that it runs.
+    pub positions: Range<usize>,
+    /// How many of them come before the active block.
+    pub final_rows: usize,
+    /// Its range of the pass's picks, or `None` for a chunk that stops short of the active block.
+    pub picks: Option<Range<usize>>,
+}
+
+impl Share {
+    /// Records that the pass has run.
+    pub fn commit(&self, sequence: &mut Sequence) {
+        sequence.committed = self.positions.start + self.final_rows;
+    }
+}
+
+/// Holds the device from the first row added to the last second pick, which reads what the pass left there.
+pub(crate) struct Round<'a> {
+    device: MutexGuard<'a, Device>,
+    pickable_ids: u32,
+    prefill_chunk: usize,
+    prefill_rows: usize,
+}
+
+impl<'a> Round<'a> {
+    pub fn new(engine: &'a Engine) -> Self {
+        let mut device = engine.device();
+        device.batch.clear();
+        let options = engine.options();
+        Self { device, pickable_ids: options.pickable_ids, prefill_chunk: options.prefill_chunk, prefill_rows: 0 }
+    }
+
+    pub fn program(&mut self) -> &mut dyn Program {
+        self.device.program.as_mut()
+    }
+
+    pub fn rows(&self) -> usize {
+        self.device.batch.tokens.len()
+    }
+
+    /// Adds as much of `pass` as there is room for. `None` means that other prompts have taken all the room.
+    pub fn add(&mut self, sequence: &mut Sequence, pass: &Pass, mask: Option<u32>) -> Result<Option<Share>> {
+        let block = sequence.block_length;
+        let from = sequence.committed.max(pass.run_from);
+        let pending = pass.start - from;
+        let is_prefill = pass.block == 0 && pending > 0;
+        let room = self.prefill_chunk.saturating_sub(self.prefill_rows) / block * block;
+        let final_rows = match (is_prefill, self.prefill_rows) {
+            (false, _) => pending,
+            (true, 0) => pending.min(room.max(block)),
+            (true, _) if room == 0 => return Ok(None),
+            (true, _) => pending.min(room),
+        };
+        // All of a long prompt's pages are taken at once, so that the cache grows once and a shortage shows early.
+        sequence.reserve(self.program(), pass.tokens.len())?;
+        self.prefill_rows += if is_prefill { final_rows } else { 0 };
+
+        let is_whole = final_rows == pending;
+        let positions = from..if is_whole { pass.tokens.len() } else { from + final_rows };
+        let (limit, batch) = (self.pickable_ids, &mut self.device.batch);
+        let first_row = batch.push(&pass.tokens[positions.clone()], from, block, &sequence.pages).start;
+        let picks = is_whole.then(|| {
+            let first = batch.picks.len();
+            batch.scored.extend(pass.scores.iter().map(|score| (first_row + score.position - from) as u32));
+            batch.picks.extend(pass.scores.iter().map(|score| pick(&score.rule, mask, limit)));
+            first..batch.picks.len()
+        });
+        Ok(Some(Share { positions, final_rows, picks }))
+    }
+
+    pub fn run(&mut self) -> Result<Vec<Candidate>> {
+        if self.rows() == 0 {
+            return Ok(Vec::new());
+        }
+        let Device { program, batch } = &mut *self.device;
+        Ok(candidates(&program.run(batch)?.picked))
+    }
+
+    /// Picks again for a sequence that scored the positions `scored`, from the pass's pick `first_pick` on.
+    pub fn repick(
+        &mut self,
+        scored: &[usize],
+        first_pick: usize,
+        scores: &[Score],
+        mask: u32,
+    ) -> Result<Vec<Candidate>> {
+        let index = |score: &Score| first_pick + scored.partition_point(|&position| position < score.position);
+        let picks = scores.iter().map(|score| (index(score) as u32, pick(&score.rule, Some(mask), self.pickable_ids)));
+        let picks: Vec<_> = picks.collect();
+        Ok(candidates(self.program().repick(&picks)?))
+    }
+}
+
+fn pick(rule: &PickRule, mask: Option<u32>, limit: u32) -> Pick {
+    let sampling = Sampling {
+        temperature: rule.temperature,
+        top_k: u32::try_from(rule.top_k).ok().filter(|&top_k| top_k > 0),
+        top_p: Some(rule.top_p).filter(|&top_p| top_p < 1.0),
+        random: rule.uniform,
+        confidence: match rule.confidence {
+            Confidence::Filtered => neap_ir::Confidence::Filtered,
+            Confidence::Plain => neap_ir::Confidence::Plain,
+        },
+    };
+    let [first, second] = rule.banned;
+    Pick { limit, banned: [mask, first, second], sampling: (rule.temperature > 0.0).then_some(sampling) }
+}
+
+fn candidates(picked: &[Picked]) -> Vec<Candidate> {
+    picked.iter().map(|&Picked { token, confidence }| Candidate { token, confidence }).collect()
+}
