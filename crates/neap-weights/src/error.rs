@@ -1,0 +1,51 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// Why a checkpoint or one of its tensors can't be read. Each message is complete, and starts with the file.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Error {
+    /// The system refused a file.
+    #[error("{path}: {cause}")]
+    Io { path: PathBuf, cause: io::Error },
+    /// A file is cut short, contradicts itself or isn't what its name says.
+    #[error("{path}: {reason}")]
+    Invalid { path: PathBuf, reason: String },
+    /// A clone made without Git LFS holds a note in place of the file.
+    #[error("{path}: this is a Git LFS pointer, not the file itself; run `git lfs pull` in its repository")]
+    LfsPointer { path: PathBuf },
+    /// A folder has neither format.
+    #[error("{path}: found no .safetensors or .gguf file")]
+    NoWeights { path: PathBuf },
+    /// A folder has only PyTorch's own format.
+    #[error(
+        "{path}: PyTorch pickles can't be read; convert this one to safetensors with\n  python -c \"import sys, torch, \
+         safetensors.torch as st; st.save_file({{k: v.contiguous().clone() for k, v in torch.load(sys.argv[1], \
+         map_location='cpu', weights_only=True).items()}}, sys.argv[2])\" \"{path}\" \"{}\"",
+        path.with_extension("safetensors").display()
+    )]
+    Pickle { path: PathBuf },
+    /// No file has the tensor.
+    #[error("{path}: tensor {name:?} is missing")]
+    MissingTensor { path: PathBuf, name: String },
+    /// The file that has the tensor, or may have it, isn't there.
+    #[error("{path}: this shard is missing, and no other has tensor {name:?}")]
+    MissingShard { path: PathBuf, name: String },
+    /// The tensor's type isn't one of [`DType`](neap_quant::DType)'s.
+    #[error("{path}: tensor {name:?} has type {dtype}, which is not supported")]
+    UnsupportedType { path: PathBuf, name: String, dtype: String },
+}
+
+/// This crate's result.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { path: path.into(), cause }
+    }
+
+    pub(crate) fn invalid(path: &Path, reason: impl ToString) -> Self {
+        Self::Invalid { path: path.into(), reason: reason.to_string() }
+    }
+}
