@@ -1,0 +1,56 @@
+//! Runs LLaDA2 language models, which write by denoising a block of tokens at a time.
+//!
+//! ```
+//! # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../neap-cli/toy");
+//! let model = neap::Model::open(path)?;
+//! assert_eq!(model.generate("Count from 5 to 9.")?.text, "5 6 7 8 9");
+//!
+//! for update in model.stream(neap::Request::new("Tell a story about Mia the otter.").threshold(0.7))? {
+//!     print!("{}", update?.text);
+//! }
+//! # Ok::<(), neap::Error>(())
+//! ```
+//!
+//! A [`Builder`] loads a [`Model`], which answers a [`Request`] whole or as a [`Stream`] of steps. A [`Checkpoint`]
+//! describes a model without loading it, and [`quantize`] converts one to GGUF.
+
+mod builder;
+mod device;
+mod error;
+mod generate;
+mod model;
+mod request;
+mod stream;
+mod text;
+
+pub use builder::Builder;
+pub use device::Device;
+pub use error::{Error, Result};
+pub use model::Model;
+pub use request::{Prompt, Request};
+pub use stream::{Answer, Stream, Update};
+
+pub use neap_denoise::{
+    Candidate, DEFAULT_BLOCK_LENGTH, DEFAULT_GEN_LENGTH, DecoderKind, Draft, FinishReason, Options, Preset, Slot,
+};
+pub use neap_engine::{Logits, LogitsRequest, Memory, Prefilled, Stats, StepStats};
+pub use neap_ir::{Choice, Heads, Limit, OpProfile, Precision, TapData};
+pub use neap_llada2::{
+    Bytes, Checkpoint, Config, EXPERTS_TAP, Format, LAYER_INPUT_TAP, Mix, Moe, Progress, QuantizeOptions, Release,
+    Rope, Size, SpecialTokens, Summary, TokenIds, Yarn, quantize,
+};
+pub use neap_quant::{DType, HostTensor};
+pub use neap_text::{ChatOptions, ChatTemplate, Message, Tokenizer};
+
+/// The errors of the crates underneath, for matching on what an [`Error`] wraps.
+pub mod errors {
+    pub use neap_denoise::Error as DecoderError;
+    pub use neap_engine::Error as EngineError;
+    pub use neap_ir::Error as BackendError;
+    pub use neap_llada2::Error as CheckpointError;
+    pub use neap_text::Error as TextError;
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/library.md")]
+struct LibraryGuide;
