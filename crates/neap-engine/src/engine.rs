@@ -56,6 +56,8 @@ pub(crate) struct Shared {
     routed_block: usize,
     page_bytes: usize,
     device: Mutex<Device>,
+    /// Held while waiting for the device, so that a thread that has just run a pass can't jump ahead of the waiter.
+    next_in_line: Mutex<()>,
     /// It has a lock of its own, taken after the device's, so that dropping a request never waits for a pass.
     cache: Mutex<Cache>,
 }
@@ -82,6 +84,7 @@ impl Engine {
             routed_block: router_blocks.max().unwrap_or(1),
             page_bytes: page_elements * options.compile.precision.cache_type(graph).block_bytes(),
             device: Mutex::new(Device { program: backend.compile(graph, options.compile)?, batch: Batch::default() }),
+            next_in_line: Mutex::new(()),
             cache: Mutex::new(Cache::new(options.prefix_cache_tokens)),
         })))
     }
@@ -121,6 +124,7 @@ impl Engine {
 
     /// A panic in one request's pass leaves nothing that the next pass reads, so the lock's poison is ignored.
     pub(crate) fn device(&self) -> MutexGuard<'_, Device> {
+        let _place = self.0.next_in_line.lock();
         self.0.device.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
