@@ -1,6 +1,7 @@
 //! Stored bytes to f32.
 
 use std::array::from_fn;
+use std::hint::black_box;
 
 use crate::bits::{read_f16, unpack, unpack_scales_and_mins};
 use crate::wide::with_wide_vectors;
@@ -48,6 +49,8 @@ fn each<const BYTES: usize, const LEN: usize>(
 #[inline(always)]
 fn centred<const LEN: usize>(codes: &[u8], zero: u8, scales: &[f32], values: &mut [f32]) {
     for ((codes, values), scale) in codes.as_chunks::<LEN>().0.iter().zip(values.as_chunks_mut::<LEN>().0).zip(scales) {
+        // Without this barrier the compiler vectorises across groups, a byte at a time, and not within each.
+        let codes = *black_box(codes);
         for i in 0..LEN {
             values[i] = scale * f32::from(codes[i].wrapping_sub(zero) as i8);
         }
