@@ -30,24 +30,26 @@ impl<'a> Source<'a> {
         Self { path: path.into(), keys: Keys::Gguf(metadata) }
     }
 
-    /// The names that `key` may have here, the usual one first.
+    /// The names that `key` may have here. The first that is present counts.
     fn names(&self, key: Key) -> Vec<String> {
         match self.keys {
             Keys::Gguf(metadata) => {
                 let architecture = metadata.get(ARCHITECTURE.gguf[0]).and_then(gguf::Value::as_str).unwrap_or_default();
                 key.gguf.iter().map(|name| Key::in_gguf(name, architecture)).collect()
             }
-            Keys::Json(_) if key.json.is_empty() => Vec::new(),
-            // Newer configs moved the rope's keys under `rope_parameters`, and older ones say `type` for `rope_type`.
-            Keys::Json(_) => {
-                let mut names = vec![key.json.to_owned()];
-                if key.json.starts_with("rope_") || key.json == "partial_rotary_factor" {
-                    names.push(format!("rope_parameters.{}", key.json.trim_start_matches("rope_scaling.")));
+            // Newer configs nest the rope's keys under `rope_parameters`, and older ones say `type` for `rope_type`.
+            // People add `rope_scaling` to either kind, so it wins.
+            Keys::Json(_) => match (key.json, key.json.strip_prefix("rope_scaling.")) {
+                ("", _) => Vec::new(),
+                ("rope_theta" | "partial_rotary_factor", _) => {
+                    vec![format!("rope_parameters.{}", key.json), key.json.into()]
                 }
-                let older = names.iter().filter_map(|name| Some(name.strip_suffix("rope_type")?.to_owned() + "type"));
-                names.extend(older.collect::<Vec<_>>());
-                names
-            }
+                (_, Some(inner)) => ["rope_scaling", "rope_parameters"]
+                    .iter()
+                    .flat_map(|outer| [inner, inner.trim_start_matches("rope_")].map(|name| format!("{outer}.{name}")))
+                    .collect(),
+                (name, None) => vec![name.into()],
+            },
         }
     }
 
@@ -69,8 +71,11 @@ impl<'a> Source<'a> {
 
     /// The name that `key` has here, or would have.
     pub fn name(&self, key: Key) -> String {
-        let found = self.find(key).map(|(name, _)| name);
-        found.or_else(|| self.names(key).into_iter().next()).unwrap_or_default()
+        match (self.find(key), &self.keys) {
+            (Some((name, _)), _) => name,
+            (None, Keys::Json(_)) => key.json.into(),
+            (None, Keys::Gguf(_)) => self.names(key).into_iter().next().unwrap_or_default(),
+        }
     }
 
     pub fn invalid(&self, reason: impl Into<String>) -> Error {

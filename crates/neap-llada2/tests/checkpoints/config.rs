@@ -12,6 +12,7 @@ fn other_spellings_give_the_same_config() {
         json!({"rope_theta": 10000, "hidden_size": 32.0, "unknown": [{}], "use_qk_norm": null, "eos_token_id": [46]}),
         json!({"rope_scaling": yarn, "model_type": null, "num_shared_experts": 0, "max_position_embeddings": 64}),
         json!({"rope_scaling": null, "rope_theta": null, "rope_parameters": nested}),
+        json!({"rope_scaling": yarn, "rope_theta": 5, "rope_parameters": {"rope_type": "default", "rope_theta": 1e4}}),
     ] {
         let files = Files::of("yarn").config(keys);
         let text = format!("\u{feff}{}", str::from_utf8(&files.0["config.json"]).unwrap().replace(',', ",\r\n"));
