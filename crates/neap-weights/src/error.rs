@@ -20,10 +20,10 @@ pub enum Error {
     NoWeights { path: PathBuf },
     /// A folder has only PyTorch's own format.
     #[error(
-        "{path}: PyTorch pickles can't be read; convert this one to safetensors with\n  python -c \"import sys, torch, \
-         safetensors.torch as st; st.save_file({{k: v.contiguous().clone() for k, v in torch.load(sys.argv[1], \
-         map_location='cpu', weights_only=True).items()}}, sys.argv[2])\" \"{path}\" \"{}\"",
-        path.with_extension("safetensors").display()
+        "{path}: PyTorch pickles can't be read. To convert them to safetensors, run this in their folder:\n  \
+         python -c \"import glob, torch, safetensors.torch as st; [st.save_file({{k: v.contiguous().clone() for k, v \
+         in torch.load(f, 'cpu', weights_only=True).items()}}, f[:-3] + 'safetensors') \
+         for f in glob.glob('*model*.bin')]\""
     )]
     Pickle { path: PathBuf },
     /// No file has the tensor.

@@ -38,7 +38,9 @@ fn check(name: &str, mut file: Vec<u8>, header: usize, damage: Vec<(Index, Vec<u
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
+    })]
 
     #[test]
     fn in_gguf(damage in damage()) {
