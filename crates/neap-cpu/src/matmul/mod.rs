@@ -1,0 +1,61 @@
+//! Matrix products: the kernels, and how a pass's products are shared among threads.
+
+use std::ops::Range;
+
+use bytemuck::cast_slice;
+use neap_quant::DType;
+
+use crate::buffer::Buffer;
+use crate::isa::{InstructionSet, with_floats, with_ints};
+
+mod ahead;
+mod float;
+mod formats;
+mod input;
+mod integer;
+mod rounded;
+mod schedule;
+
+pub(crate) use ahead::Ahead;
+use formats::with_format;
+pub(crate) use input::Inputs;
+use input::{Encoding, Input};
+pub(crate) use schedule::{Finished, Product, Schedule, Space};
+
+/// One call of a kernel: some consecutive rows of a matrix, times some rows of an input.
+struct Tile<'a> {
+    weights: &'a [u8],
+    row_bytes: usize,
+    input: &'a Input,
+    rows: &'a [u32],
+    /// For each of `rows`, one output for each row of `weights`.
+    out: &'a mut [f32],
+    ahead: &'a mut Ahead,
+    sums: &'a mut Buffer,
+}
+
+impl Tile<'_> {
+    fn multiply(self, isa: InstructionSet, dtype: DType, decoded: &mut Buffer) {
+        match (self.input.encoding, dtype) {
+            (Encoding::Rounded(_), _) => {
+                with_format!(dtype, W => with_ints!(isa, |s| integer::multiply::<_, W>(s, self)));
+            }
+            (Encoding::Floats, DType::F32) => with_floats!(isa, |s| float::multiply::<_, float::F32>(s, self)),
+            (Encoding::Floats, DType::F16) => with_floats!(isa, |s| float::multiply::<_, float::F16>(s, self)),
+            (Encoding::Floats, DType::BF16) => with_floats!(isa, |s| float::multiply::<_, float::BF16>(s, self)),
+            (Encoding::Floats, _) => {
+                let floats = decoded.resize(self.weights.len() / self.row_bytes * self.input.cols);
+                neap_quant::decode(dtype, self.weights, floats);
+                let tile = Tile { weights: cast_slice(floats), row_bytes: 4 * self.input.cols, ..self };
+                tile.multiply(isa, DType::F32, &mut Buffer::default());
+            }
+        }
+    }
+}
+
+/// Splits `0..len` into the fewest ranges of at most `most`, as evenly as can be.
+#[inline(always)]
+fn even_chunks(len: usize, most: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
+    let count = len.div_ceil(most);
+    (0..count).map(move |chunk| len * chunk / count..len * (chunk + 1) / count)
+}

@@ -1,0 +1,218 @@
+//! Cuts a set of products into jobs, and orders them so that arithmetic and memory traffic overlap.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use neap_quant::HostTensor;
+
+use super::{Ahead, Encoding, Inputs, Tile, float};
+use crate::buffer::Buffer;
+use crate::isa::InstructionSet;
+use crate::team::Grid;
+use crate::workspace::Context;
+
+/// The weights of a job: small beside the second-level cache, and large beside the cost of starting it.
+const JOB_BYTES: usize = 64 << 10;
+/// How far beyond a job's weights the prefetching is when the job ends, at least and at most.
+const LEAD: Range<usize> = 64 << 10..256 << 10;
+/// Unpacking a weight costs about as much as multiplying it by this many rows.
+const UNPACK_ROWS: usize = 2;
+
+/// One matrix, or two of one shape, times some rows.
+#[derive(Clone, Copy)]
+pub(crate) struct Product<'a> {
+    pub(crate) matrix: &'a HostTensor,
+    pub(crate) twin: Option<&'a HostTensor>,
+    pub(crate) inputs: &'a Inputs,
+    pub(crate) rows: &'a [u32],
+}
+
+impl<'a> Product<'a> {
+    fn matrices(self) -> impl Iterator<Item = &'a HostTensor> {
+        [Some(self.matrix), self.twin].into_iter().flatten()
+    }
+
+    fn weights(self, outputs: Range<usize>) -> impl Iterator<Item = (&'a HostTensor, &'a [u8])> {
+        self.matrices().map(move |matrix| {
+            let row_bytes = matrix.row(0).len();
+            (matrix, &matrix.bytes()[outputs.start * row_bytes..outputs.end * row_bytes])
+        })
+    }
+}
+
+/// A job's results. No other job has the same outputs of the same product.
+pub(crate) struct Finished<'a> {
+    pub(crate) product: usize,
+    pub(crate) outputs: Range<usize>,
+    /// For each of the product's rows, those outputs of its matrix.
+    pub(crate) values: &'a [f32],
+    /// The same of its twin.
+    pub(crate) twin_values: &'a [f32],
+}
+
+impl Finished<'_> {
+    /// Each row's index within the product, and its values.
+    #[inline(always)]
+    pub(crate) fn rows(&self) -> impl Iterator<Item = (usize, &[f32])> {
+        self.values.chunks_exact(self.outputs.len()).enumerate()
+    }
+
+    /// This job's part of `row` in `grid`.
+    ///
+    /// # Safety
+    /// No other product may write that row, and each part is taken once.
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref)]
+    pub(crate) unsafe fn part<'g>(&self, grid: &'g Grid<'_, f32>, row: usize) -> &'g mut [f32] {
+        // SAFETY: the product's other jobs have other columns.
+        unsafe { grid.part(row, self.outputs.clone()) }
+    }
+}
+
+#[derive(Clone)]
+struct Job {
+    product: usize,
+    outputs: Range<usize>,
+    bytes: usize,
+    work: usize,
+}
+
+/// One thread's working space.
+#[derive(Default)]
+pub(crate) struct Space {
+    pub(crate) ahead: Ahead,
+    /// The schedule's run and the job within it that `ahead` expects next.
+    expected: (u64, usize),
+    /// The first job that isn't in `ahead`, and the bytes of those from the expected one up to it.
+    unqueued: usize,
+    queued_job_bytes: usize,
+    values: [Buffer; 2],
+    sums: Buffer,
+    decoded: Buffer,
+}
+
+impl Space {
+    pub(crate) fn bytes(&self) -> usize {
+        self.values.iter().chain([&self.sums, &self.decoded]).map(Buffer::bytes).sum()
+    }
+
+    /// Computes some outputs of a product, prefetching `allowance` bytes meanwhile.
+    pub(crate) fn compute(
+        &mut self,
+        isa: InstructionSet,
+        product: Product<'_>,
+        outputs: Range<usize>,
+        allowance: usize,
+    ) -> [&[f32]; 2] {
+        let Self { ahead, values, sums, decoded, .. } = self;
+        values[1].resize::<f32>(0);
+        for ((matrix, weights), values) in product.weights(outputs.clone()).zip(&mut *values) {
+            ahead.allow(allowance / product.matrices().count());
+            let (input, rows) = (product.inputs.of(matrix), product.rows);
+            let (row_bytes, out) = (weights.len() / outputs.len(), values.resize(rows.len() * outputs.len()));
+            Tile { weights, row_bytes, input, rows, out, ahead, sums }.multiply(isa, matrix.dtype(), decoded);
+        }
+        [values[0].get(), values[1].get()]
+    }
+}
+
+/// The list of jobs, kept so that a pass allocates nothing.
+#[derive(Default)]
+pub(crate) struct Schedule {
+    by_rows: Vec<usize>,
+    sorted: Vec<Job>,
+    jobs: Vec<Job>,
+    runs: u64,
+}
+
+impl Schedule {
+    /// Computes `product(i)` for each `i` below `count`, and hands each job's results to `finish`. A job has `width`
+    /// outputs if that is given, but for a product's last.
+    pub(crate) fn run<'a>(
+        &mut self,
+        context: &Context<'_>,
+        count: usize,
+        width: Option<usize>,
+        product: impl Fn(usize) -> Product<'a> + Sync,
+        finish: impl Fn(Finished<'_>) + Sync,
+    ) {
+        self.cut(context, count, width, &product);
+        let bytes_per_work = self.interleave();
+        self.runs += 1;
+        let (jobs, run, isa) = (&self.jobs, self.runs, context.isa);
+        context.crew.run(jobs.len(), |workspace, index| {
+            let (space, job) = (&mut workspace.matmul, &jobs[index]);
+            if std::mem::replace(&mut space.expected, (run, index + 1)) != (run, index) {
+                space.ahead.clear();
+                (space.unqueued, space.queued_job_bytes) = (index + 1, job.bytes);
+            }
+            while space.queued_job_bytes < job.bytes + LEAD.end
+                && let Some(later) = jobs.get(space.unqueued)
+            {
+                product(later.product).weights(later.outputs.clone()).for_each(|(_, bytes)| space.ahead.push(bytes));
+                space.queued_job_bytes += later.bytes;
+                space.unqueued += 1;
+            }
+            let fetched = space.queued_job_bytes.saturating_sub(space.ahead.queued_bytes());
+            let to_reach = |lead: usize| (job.bytes + lead).saturating_sub(fetched);
+            let allowance =
+                ((job.work as f64 * bytes_per_work) as usize).clamp(to_reach(LEAD.start), to_reach(LEAD.end));
+            space.queued_job_bytes -= job.bytes;
+            let [values, twin_values] = space.compute(isa, product(job.product), job.outputs.clone(), allowance);
+            finish(Finished { product: job.product, outputs: job.outputs.clone(), values, twin_values });
+        });
+    }
+
+    /// Lists the jobs from the fewest rows to the most.
+    fn cut<'a>(
+        &mut self,
+        context: &Context<'_>,
+        count: usize,
+        width: Option<usize>,
+        product: impl Fn(usize) -> Product<'a>,
+    ) {
+        self.by_rows.clear();
+        self.by_rows.extend((0..count).filter(|&index| !product(index).rows.is_empty()));
+        self.by_rows.sort_unstable_by_key(|&index| (product(index).rows.len(), index));
+        self.sorted.clear();
+        for &index in &self.by_rows {
+            let product = product(index);
+            let (outputs, cols) = (product.matrix.rows(), product.matrix.cols());
+            let row_bytes: usize = product.matrices().map(|matrix| matrix.row(0).len()).sum();
+            let width = width.unwrap_or((JOB_BYTES / row_bytes).max(1).next_multiple_of(float::PANEL));
+            let row_work = product.matrices().count() * cols * (product.rows.len() + UNPACK_ROWS);
+            self.sorted.extend((0..outputs).step_by(width).map(|first| {
+                let outputs = first..outputs.min(first + width);
+                Job { product: index, bytes: outputs.len() * row_bytes, work: outputs.len() * row_work, outputs }
+            }));
+            for matrix in product.matrices() {
+                let rounded = product.inputs.of(matrix).encoding != Encoding::Floats;
+                context.count(matrix.bytes().len(), outputs * cols * product.rows.len(), rounded);
+            }
+        }
+    }
+
+    /// Takes jobs from the two ends in turn, so that every stretch of the list has the mean bytes per work, which it
+    /// returns.
+    fn interleave(&mut self) -> f64 {
+        let total = |part: fn(&Job) -> usize| self.sorted.iter().map(part).sum::<usize>() as f64;
+        let bytes_per_work = total(|job| job.bytes) / total(|job| job.work);
+        let (mut light, mut heavy, mut surplus) = (0, self.sorted.len(), 0.0);
+        self.jobs.clear();
+        // A heavy product is taken from its first job too, so that its weights are read forwards.
+        let mut heavy_product = heavy..heavy;
+        while self.jobs.len() < self.sorted.len() {
+            if heavy_product.is_empty() {
+                let same = |job: &&Job| job.product == self.sorted[heavy - 1].product;
+                heavy_product = heavy - self.sorted[light..heavy].iter().rev().take_while(same).count()..heavy;
+                heavy = heavy_product.start;
+            }
+            let index = if surplus > 0.0 && light < heavy { &mut light } else { &mut heavy_product.start };
+            let job = &self.sorted[*index];
+            *index += 1;
+            surplus += job.work as f64 * bytes_per_work - job.bytes as f64;
+            self.jobs.push(job.clone());
+        }
+        bytes_per_work
+    }
+}

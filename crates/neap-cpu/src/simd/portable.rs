@@ -1,0 +1,152 @@
+//! Plain Rust, for any processor. It is also what the other instruction sets check themselves against.
+
+use std::array::from_fn;
+
+use bytemuck::{cast, pod_read_unaligned};
+use half::f16;
+
+use super::{Floats, Ints};
+
+/// The token that needs no instructions. With 16 lanes, it stands in for AVX-512 in tests.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Portable<const LANES: usize = 8>;
+
+macro_rules! lanewise {
+    ($(fn $name:ident($($vector:ident),*) $lane:block)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($vector: Self::F),*) -> Self::F {
+            from_fn(|i| {
+                $(let $vector = $vector[i];)*
+                $lane
+            })
+        }
+    )*};
+}
+
+impl<const LANES: usize> Floats for Portable<LANES> {
+    type F = [f32; LANES];
+    type Halves = [[u8; 2]; LANES];
+    type Singles = [[u8; 4]; LANES];
+
+    #[inline(never)]
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        kernel()
+    }
+
+    lanewise! {
+        fn add(a, b) { a + b }
+        fn sub(a, b) { a - b }
+        fn mul(a, b) { a * b }
+        fn div(a, b) { a / b }
+        fn mul_add(a, b, c) { a * b + c }
+        fn max(a, b) { if a > b { a } else { b } }
+        fn if_less(a, b, then, otherwise) { if a < b { then } else { otherwise } }
+        fn exponent_from_low_bits(a) { f32::from_bits(a.to_bits() << 23) }
+    }
+
+    fn splat(self, value: f32) -> Self::F {
+        [value; LANES]
+    }
+
+    fn sum_lanes(self, a: Self::F) -> f32 {
+        a.iter().sum()
+    }
+
+    fn max_lane(self, a: Self::F) -> f32 {
+        a.into_iter().fold(f32::NEG_INFINITY, f32::max)
+    }
+
+    fn widen_f16(self, halves: &Self::Halves) -> Self::F {
+        halves.map(|half| f16::from_le_bytes(half).to_f32())
+    }
+
+    fn widen_bf16(self, halves: &Self::Halves) -> Self::F {
+        halves.map(|[low, high]| f32::from_le_bytes([0, 0, low, high]))
+    }
+}
+
+impl Ints for Portable {
+    type I = [u32; 8];
+    type Floats = Self;
+
+    fn floats(self) -> Self {
+        self
+    }
+
+    fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        Floats::enter(self, kernel)
+    }
+
+    fn load_halves(self, low: &[u8], high: &[u8]) -> Self::I {
+        cast([low, high].map(|half| pod_read_unaligned::<[u8; 16]>(&half[..16])))
+    }
+
+    fn and(self, a: Self::I, b: Self::I) -> Self::I {
+        from_fn(|i| a[i] & b[i])
+    }
+
+    fn or(self, a: Self::I, b: Self::I) -> Self::I {
+        from_fn(|i| a[i] | b[i])
+    }
+
+    fn shift_left(self, a: Self::I, bits: u32) -> Self::I {
+        a.map(|lane| lane << bits)
+    }
+
+    fn shift_right(self, a: Self::I, bits: [u32; 8]) -> Self::I {
+        from_fn(|i| a[i] >> bits[i])
+    }
+
+    fn look_up(self, table: Self::I, indices: Self::I) -> Self::I {
+        let (table, indices): ([[u8; 16]; 2], [u8; 32]) = (cast(table), cast(indices));
+        cast::<[u8; 32], _>(from_fn(|i| table[i / 16].get(usize::from(indices[i])).copied().unwrap_or(0)))
+    }
+
+    fn spread(self, a: Self::I, b: Self::I) -> [Self::I; 4] {
+        self.transpose([a, a, b, b])
+    }
+
+    fn transpose(self, rows: [Self::I; 4]) -> [Self::I; 4] {
+        from_fn(|row| from_fn(|lane| rows[lane % 4][lane / 4 * 4 + row]))
+    }
+
+    fn to_floats(self, a: Self::I) -> [f32; 8] {
+        a.map(|lane| lane as i32 as f32)
+    }
+
+    fn splat_f16_pair(self, bytes: &[u8]) -> [[f32; 8]; 2] {
+        pod_read_unaligned::<[f16; 2]>(&bytes[..4]).map(|half| [half.to_f32(); 8])
+    }
+
+    fn sum_each(self, vectors: [[f32; 8]; 8]) -> [f32; 8] {
+        vectors.map(|vector| self.sum_lanes(vector))
+    }
+
+    #[inline(always)]
+    fn dot(self, start: Self::I, unsigned: &[Self::I], signed: &[Self::I]) -> Self::I {
+        dot(start, unsigned, signed, i32::from)
+    }
+
+    fn multipliers(self, values: [u32; 8]) -> Self::I {
+        values
+    }
+
+    fn scale_dot(self, dot: Self::I, multipliers: Self::I) -> [f32; 8] {
+        self.mul(self.to_floats(dot), self.to_floats(multipliers))
+    }
+
+    #[inline(always)]
+    fn signed_dot(self, _: Self::I, weights: &[Self::I; 8], inputs: &[Self::I; 8]) -> Self::I {
+        dot([0; 8], weights, inputs, |byte| i32::from(byte as i8))
+    }
+}
+
+#[inline(always)]
+fn dot(start: [u32; 8], weights: &[[u32; 8]], inputs: &[[u32; 8]], widen: impl Fn(u8) -> i32) -> [u32; 8] {
+    let mut products = [0; 32];
+    for (&weights, &inputs) in weights.iter().zip(inputs) {
+        let (weights, inputs): ([u8; 32], [i8; 32]) = (cast(weights), cast(inputs));
+        products = from_fn(|i| products[i] + widen(weights[i]) * i32::from(inputs[i]));
+    }
+    from_fn(|lane| start[lane].wrapping_add_signed(products[4 * lane..][..4].iter().sum()))
+}
