@@ -1,3 +1,5 @@
-//! The `neap` command.
+//! The `neap` binary.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    neap_cli::main()
+}

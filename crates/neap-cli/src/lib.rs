@@ -1,0 +1,34 @@
+//! The `neap` command. Its public items are those that the workspace's own tasks share; programs embed the `neap` crate.
+
+pub mod bench;
+mod inspect;
+pub mod model;
+mod quantize;
+mod run;
+pub mod terminal;
+
+use std::process::ExitCode;
+use std::time::Instant;
+
+use clap::Parser;
+
+/// Runs LLaDA2 diffusion language models.
+#[derive(Parser)]
+#[command(name = "neap", version, after_help = "Try: neap run \"Tell a story about Mia the otter.\"")]
+enum Command {
+    Run(Box<run::Args>),
+    Bench(bench::Args),
+    Quantize(quantize::Args),
+    Inspect(inspect::Args),
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let started = Instant::now();
+    terminal::exit_code(match Command::parse() {
+        Command::Run(args) => run::run(*args, started),
+        Command::Bench(args) => bench::run(&args, started),
+        Command::Quantize(args) => quantize::run(&args),
+        Command::Inspect(args) => inspect::run(&args),
+    })
+}

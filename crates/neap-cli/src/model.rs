@@ -1,0 +1,87 @@
+//! The flags that choose a model and how it runs.
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use neap::{Builder, Bytes, Device};
+
+use crate::terminal;
+
+const TOY_NOTICE: &str = "\
+This is the built-in toy model. It only counts, sorts, greets and tells short stories.
+For a real one, download https://huggingface.co/inclusionAI/LLaDA2.0-mini or a GGUF file of it, and pass --model PATH.
+";
+
+/// The values of `--precision`.
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Precision {
+    /// Quantised weights take 8-bit activations and an f16 cache
+    Fast,
+    /// Exact mode: f32 activations and cache, whatever the weights
+    #[value(alias = "exact")]
+    F32,
+}
+
+impl From<Precision> for neap::Precision {
+    fn from(precision: Precision) -> Self {
+        match precision {
+            Precision::Fast => Self::Fast,
+            Precision::F32 => Self::Exact,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Model")]
+pub(crate) struct ModelArgs {
+    /// A GGUF file, or a safetensors folder or any file in it [default: the built-in toy]
+    #[arg(short, long, value_name = "PATH")]
+    model: Option<PathBuf>,
+    /// Where to run: auto or cpu
+    #[arg(long, default_value_t)]
+    device: Device,
+    /// Worker threads [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+    /// The most tokens in the prompt and answer together [default: the model's]
+    #[arg(long, value_name = "TOKENS")]
+    context: Option<usize>,
+    /// Load and run only the first N layers
+    #[arg(long, value_name = "N")]
+    max_layers: Option<usize>,
+    /// The arithmetic
+    #[arg(long, value_enum, default_value_t = Precision::Fast)]
+    precision: Precision,
+}
+
+impl ModelArgs {
+    pub fn is_toy(&self) -> bool {
+        self.model.is_none()
+    }
+
+    /// Says so if the model is the toy.
+    pub fn builder(&self) -> Builder {
+        let mut builder = self.model.as_ref().map_or_else(toy, Builder::from_path);
+        if self.is_toy() {
+            terminal::note(TOY_NOTICE);
+        }
+        if let Some(threads) = self.threads {
+            builder = builder.threads(threads);
+        }
+        if let Some(context) = self.context {
+            builder = builder.context(context);
+        }
+        if let Some(layers) = self.max_layers {
+            builder = builder.max_layers(layers);
+        }
+        builder.device(self.device).precision(self.precision.into())
+    }
+}
+
+/// The toy model that is embedded in the binary.
+pub fn toy() -> Builder {
+    macro_rules! embed {
+        ($($name:literal),*) => { [$(($name, Bytes::from_static(include_bytes!(concat!("../toy/", $name))))),*] };
+    }
+    Builder::from_files(embed!("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"))
+}
