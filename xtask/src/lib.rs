@@ -1,0 +1,10 @@
+//! The tasks behind `cargo xtask`, as a library so that the workspace's tests can run them.
+
+pub mod parity;
+
+use std::path::Path;
+
+/// The repository's root.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
+}

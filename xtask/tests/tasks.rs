@@ -1,0 +1,57 @@
+//! The tasks' command lines.
+
+use std::path::Path;
+use std::process::Command;
+
+use neap::LogitsRequest;
+use safetensors::Dtype;
+use safetensors::tensor::TensorView;
+
+/// Whether it succeeded, and all that it printed.
+fn xtask(args: &[&str], folder: &Path) -> (bool, String) {
+    let output = Command::new(env!("CARGO_BIN_EXE_xtask")).args(args).current_dir(folder).output().unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[test]
+fn parity_fails_on_a_mismatch_and_on_an_empty_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = || xtask(&["parity", "--cases", "."], folder.path());
+    assert!(matches!(run(), (false, text) if text.contains("nothing was checked")));
+
+    let cases = std::fs::read_to_string(xtask::parity::fixtures().join("decoding.jsonl")).unwrap();
+    let mut cases = cases.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    let mut case = cases.find(|case| case["model"] == "toy").unwrap();
+    std::fs::write(folder.path().join("decoding.jsonl"), case.to_string()).unwrap();
+    assert!(matches!(run(), (true, text) if text.contains("All 1 cases match")));
+
+    case["text"] = "something else".into();
+    std::fs::write(folder.path().join("decoding.jsonl"), case.to_string()).unwrap();
+    assert!(matches!(run(), (false, text) if text.contains("decoding.jsonl:1: the text is")));
+}
+
+#[test]
+fn real_parity_keeps_its_files_and_fails_when_a_limit_is_missed() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"] {
+        std::fs::copy(xtask::root().join("crates/neap-cli/toy").join(name), folder.path().join(name)).unwrap();
+    }
+    let tokens: Vec<u32> = (300..316).collect();
+    let windows = tokens.chunks(8).map(|window| LogitsRequest { block_length: 1, ..LogitsRequest::new(window) });
+    let outputs = neap::Model::open(folder.path()).unwrap().logits(&Vec::from_iter(windows)).unwrap();
+    // The first window is right, and the second is upside down.
+    let logits = outputs[0].values.iter().copied().chain(outputs[1].values.iter().map(|logit| -logit));
+    let logits: Vec<u8> = logits.flat_map(f32::to_le_bytes).collect();
+    let tokens: Vec<u8> = tokens.iter().flat_map(|token| token.to_le_bytes()).collect();
+    let tensors = [
+        ("tokens", TensorView::new(Dtype::I32, vec![2, 8], &tokens).unwrap()),
+        ("logits", TensorView::new(Dtype::F32, vec![2, 8, 768], &logits).unwrap()),
+    ];
+    std::fs::write(folder.path().join("expected.safetensors"), safetensors::serialize(tensors, None).unwrap()).unwrap();
+
+    let run = |more: &[&str]| xtask(&[&["parity", "--real", "."], more].concat(), folder.path());
+    assert!(matches!(run(&["--only", "bf16", "--tokens", "8"]), (true, text) if text.contains("100.0%")));
+    assert!(matches!(run(&["--only", "bf16"]), (false, text) if text.contains("50.0%") && text.contains("MISSED")));
+    assert!(matches!(run(&["--only", "q8_0"]), (false, text) if text.contains("Writing")));
+    assert!(matches!(run(&["--only", "q8_0"]), (false, text) if !text.contains("Writing") && text.contains("by q8_0")));
+}
