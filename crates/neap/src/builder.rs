@@ -14,8 +14,6 @@ use crate::{Device, Error, Model, Result};
 
 /// Positions are rotated in f32, which tells whole numbers apart only this far.
 const LONGEST_CONTEXT: usize = 1 << f32::MANTISSA_DIGITS;
-/// More than any machine has cores. It keeps a slip of the finger from exhausting the system's threads.
-const MOST_THREADS: usize = 1024;
 
 /// A checkpoint, and how to run it. A fault in either is reported by [`load`](Self::load).
 #[derive(Debug)]
@@ -60,7 +58,7 @@ impl Builder {
         Self { device, ..self }
     }
 
-    /// How many threads the model's own pool has. Default: one for each core.
+    /// How many threads the model's own pool has. Default: one for each physical core.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }
@@ -102,7 +100,6 @@ impl Builder {
 
     /// Checks the checkpoint and prepares it to run.
     pub fn load(self) -> Result<Model> {
-        check("threads", self.threads, MOST_THREADS)?;
         check("context", self.context, LONGEST_CONTEXT)?;
         check("prefill_chunk", Some(self.engine.prefill_chunk), usize::MAX)?;
         let checkpoint = self.checkpoint?;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use neap_conformance::Interpreter;
+use neap_cpu::{CpuBackend, CpuOptions};
 use neap_ir::Backend;
 
 use crate::{Error, Result};
@@ -21,9 +21,12 @@ pub enum Device {
 
 impl Device {
     /// Starts the device's backend, and says which device `Auto` came to.
-    pub(crate) fn open(self, _threads: Option<usize>) -> Result<(Self, Box<dyn Backend>)> {
+    pub(crate) fn open(self, threads: Option<usize>) -> Result<(Self, Box<dyn Backend>)> {
         match self {
-            Self::Auto | Self::Cpu => Ok((Self::Cpu, Box::new(Interpreter::default()))),
+            Self::Auto | Self::Cpu => {
+                let backend = CpuBackend::new(CpuOptions { threads, ..CpuOptions::default() });
+                Ok((Self::Cpu, Box::new(backend.map_err(|error| Error::Device(error.to_string()))?)))
+            }
         }
     }
 }

@@ -18,6 +18,9 @@ pub enum Error {
     /// The checkpoint doesn't give its mask and end tokens, and the request doesn't give both.
     #[error("{0}")]
     SpecialTokens(String),
+    /// The device could not be started.
+    #[error("{0}")]
+    Device(String),
     /// The prompt could not be turned into tokens.
     #[error(transparent)]
     Text(#[from] neap_text::Error),
@@ -27,12 +30,6 @@ pub enum Error {
     /// A setting of the builder or the request has a value that it can't take.
     #[error("{0}")]
     Setting(String),
-}
-
-impl From<neap_ir::Error> for Error {
-    fn from(error: neap_ir::Error) -> Self {
-        Self::Engine(error.into())
-    }
 }
 
 /// A result whose error is this crate's.
