@@ -105,9 +105,6 @@ impl Args {
         });
         request.decoder = flags.decoder;
         request.stop.clone_from(&self.stop);
-        if flags.temperature.is_none() && (flags.top_k.is_some() || flags.top_p.is_some()) {
-            crate::terminal::note("note: --top-k and --top-p have no effect without a --temperature above 0");
-        }
         Ok(request)
     }
 

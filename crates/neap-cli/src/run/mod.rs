@@ -20,6 +20,9 @@ const TOY_STEP_DELAY_MS: u64 = 100;
 pub fn run(args: Args, started: Instant) -> Result<()> {
     let request = args.request()?;
     let samples = request.options.temperature.is_some_and(|temperature| temperature > 0.0);
+    if !samples && (request.options.top_k.is_some() || request.options.top_p.is_some()) {
+        terminal::note("note: --top-k and --top-p have no effect without a --temperature above 0");
+    }
     let loading = Instant::now();
     let model = args.model.builder().load()?;
     let load = loading.elapsed();
