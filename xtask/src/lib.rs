@@ -1,5 +1,6 @@
 //! The tasks behind `cargo xtask`, as a library so that the workspace's tests can run them.
 
+pub mod bench;
 pub mod parity;
 
 use std::path::Path;

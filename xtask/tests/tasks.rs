@@ -55,3 +55,24 @@ fn real_parity_keeps_its_files_and_fails_when_a_limit_is_missed() {
     assert!(matches!(run(&["--only", "q8_0"]), (false, text) if text.contains("Writing")));
     assert!(matches!(run(&["--only", "q8_0"]), (false, text) if !text.contains("Writing") && text.contains("by q8_0")));
 }
+
+#[cfg(unix)]
+#[test]
+fn bench_runs_engines_in_turn_and_compares_them() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let folder = tempfile::tempdir().unwrap();
+    for (name, step_ms) in [("ours", 10), ("theirs", 25)] {
+        let report = format!(r#"{{"load_ms": 1, "prefill_ms": 100, "step_ms": {step_ms}}}"#);
+        let path = folder.path().join(name);
+        std::fs::write(&path, format!("#!/bin/sh\necho \"$*\" >> calls\necho '{report}'\n")).unwrap();
+        std::fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    let args = "bench --model a --neap ./ours --peer other=./theirs --peer-model b --threads 1 --rounds 2";
+    let (succeeded, text) = xtask(&Vec::from_iter(args.split(' ')), folder.path());
+    assert!(succeeded && text.lines().any(|line| line.starts_with("other") && line.contains(" 2.50 ")), "{text}");
+
+    let (ours, theirs) = ("bench --json --model a --threads 1 --prefix 256 --masked 16 --runs 9", "b 1 256 16 9");
+    let calls = std::fs::read_to_string(folder.path().join("calls")).unwrap();
+    assert_eq!(calls, format!("{ours}\n{theirs}\n{ours}\n{theirs}\n{ours} --profile\n"));
+}
