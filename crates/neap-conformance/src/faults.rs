@@ -7,7 +7,7 @@ use neap_ir::{
 use neap_quant::{DType, HostTensor};
 
 use crate::interpreter::Decode;
-use crate::{Group, Interpreter, run};
+use crate::{Group, Interpreter, Operands, run, run_with};
 
 mod sound {
     crate::conformance_tests!(
@@ -35,7 +35,8 @@ fn a_wrong_lane_or_scale_fails_every_case_of_every_type() {
     for (fault, decode) in faults {
         let faulty = Interpreter { decode };
         for group in [Group::Linear, Group::Mlp, Group::Experts, Group::Head] {
-            let report = run(&faulty, group);
+            // These operands have the widest bounds.
+            let report = run_with(&faulty, Operands::Halves, group);
             let sound_cases = match group {
                 Group::Linear => 12,
                 Group::Experts => 2,

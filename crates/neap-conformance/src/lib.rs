@@ -25,9 +25,41 @@ pub use interpreter::Interpreter;
 pub use neap_ir::Backend;
 pub use report::{Failure, Report};
 
-/// Runs one group of cases on `backend`.
+/// What a backend's dense quantised products multiply in fast precision. It sets their bound.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Operands {
+    /// The stored weights and the 8-bit activations, as they are.
+    Integers,
+    /// Both rounded again to f16, as a GPU's matrix units need. Routed experts may not do this.
+    Halves,
+}
+
+/// A backend under test. One that comes without its [`Operands`] has integers.
+pub trait Subject {
+    /// The backend and its operands.
+    fn parts(&self) -> (&dyn Backend, Operands);
+}
+
+impl Subject for Box<dyn Backend> {
+    fn parts(&self) -> (&dyn Backend, Operands) {
+        (self.as_ref(), Operands::Integers)
+    }
+}
+
+impl<B: Backend> Subject for (B, Operands) {
+    fn parts(&self) -> (&dyn Backend, Operands) {
+        (&self.0, self.1)
+    }
+}
+
+/// Runs one group of cases on a backend whose operands are integers.
 pub fn run(backend: &dyn Backend, group: Group) -> Report {
-    let mut suite = report::Suite::new(backend, group);
+    run_with(backend, Operands::Integers, group)
+}
+
+/// Runs one group of cases on `backend`.
+pub fn run_with(backend: &dyn Backend, operands: Operands, group: Group) -> Report {
+    let mut suite = report::Suite::new(backend, operands, group);
     group.run(&mut suite);
     suite.finish()
 }
@@ -36,14 +68,15 @@ pub fn run(backend: &dyn Backend, group: Group) -> Report {
 ///
 /// # Panics
 /// With the reports of those that fail.
-pub fn assert_conforms(backends: &[Box<dyn Backend>], group: Group) {
-    let reports: Vec<Report> = backends.iter().map(|backend| run(backend.as_ref(), group)).collect();
+pub fn assert_conforms(backends: &[impl Subject], group: Group) {
+    let reports: Vec<Report> =
+        backends.iter().map(Subject::parts).map(|(backend, operands)| run_with(backend, operands, group)).collect();
     reports.iter().filter(|report| report.passed()).for_each(|report| println!("{report}"));
     let failed: Vec<String> = reports.iter().filter(|report| !report.passed()).map(Report::to_string).collect();
     assert!(failed.is_empty(), "{}", failed.join("\n"));
 }
 
-/// Declares one `#[test]` for each [`Group`], given a function that returns a `Vec<Box<dyn Backend>>`.
+/// Declares one `#[test]` for each [`Group`], given a function that returns a `Vec` of [`Subject`]s.
 ///
 /// Add `independent_rows` for a backend that also promises [`Group::IndependentRows`].
 ///

@@ -4,9 +4,9 @@ use std::fmt;
 
 use neap_ir::{Backend, Precision};
 
-use crate::Group;
 use crate::data::Data;
 use crate::trial::Setup;
+use crate::{Group, Operands};
 
 /// Why a case failed.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -65,13 +65,15 @@ impl fmt::Display for Report {
 
 pub(crate) struct Suite<'a> {
     backend: &'a dyn Backend,
+    operands: Operands,
     report: Report,
 }
 
 impl<'a> Suite<'a> {
-    pub fn new(backend: &'a dyn Backend, group: Group) -> Self {
+    pub fn new(backend: &'a dyn Backend, operands: Operands, group: Group) -> Self {
         Self {
             backend,
+            operands,
             report: Report { backend: backend.description(), group, cases: 0, worst: 0.0, failures: vec![] },
         }
     }
@@ -91,7 +93,7 @@ impl<'a> Suite<'a> {
         body: impl Fn(&Setup, &mut Data) -> Outcome,
     ) {
         let name = format!("{name}, {precision:?}");
-        let setup = Setup { backend: self.backend, precision, worst: 0.0.into() };
+        let setup = Setup { backend: self.backend, operands: self.operands, precision, worst: 0.0.into() };
         let outcome = body(&setup, &mut Data::seeded(&name));
         self.report.cases += 1;
         self.report.worst = self.report.worst.max(setup.worst.get());

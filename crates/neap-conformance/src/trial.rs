@@ -7,6 +7,7 @@ use neap_ir::{
 };
 use neap_quant::HostTensor;
 
+use crate::Operands;
 use crate::interpreter::{Bounded, Machine, Made, pick};
 use crate::report::{Outcome, ensure};
 
@@ -17,6 +18,7 @@ const MASS_ERROR: f64 = 2e-5;
 /// What a case runs on.
 pub struct Setup<'a> {
     pub backend: &'a dyn Backend,
+    pub operands: Operands,
     pub precision: Precision,
     pub worst: Cell<f64>,
 }
@@ -47,7 +49,7 @@ impl Net {
     pub fn start<'a>(self, setup: &'a Setup) -> Outcome<Trial<'a>> {
         let (graph, precision) = (self.0.finish()?, setup.precision);
         let program = setup.backend.compile(&graph, CompileOptions { precision, profile: false })?;
-        let reference = Machine::new(&graph, precision, HostTensor::to_f32);
+        let reference = Machine::new(&graph, precision, setup.operands, HostTensor::to_f32);
         Ok(Trial { program, reference, logits: Vec::new(), worst: &setup.worst })
     }
 }

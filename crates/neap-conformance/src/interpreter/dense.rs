@@ -7,6 +7,8 @@
 use neap_ir::Precision;
 use neap_quant::HostTensor;
 
+use crate::Operands;
+
 /// The largest relative error of one f32 operation.
 pub const ULP: f64 = f32::EPSILON as f64 / 2.0;
 pub const SPREAD: f64 = 4.04;
@@ -49,12 +51,13 @@ pub struct Matrix {
     weights: Vec<f32>,
     largest: Vec<f64>,
     rounds_input: bool,
+    operands: Operands,
 }
 
 impl Matrix {
-    pub fn new(tensor: &HostTensor, weights: Vec<f32>, precision: Precision) -> Self {
+    pub fn new(tensor: &HostTensor, weights: Vec<f32>, precision: Precision, operands: Operands) -> Self {
         let largest = weights.chunks_exact(tensor.cols()).map(|row| largest(row.iter().map(|&w| w.into()))).collect();
-        Self { weights, largest, rounds_input: precision == Precision::Fast && tensor.dtype().is_quantised() }
+        Self { weights, largest, operands, rounds_input: precision == Precision::Fast && tensor.dtype().is_quantised() }
     }
 
     pub fn apply(&self, row: &[Bounded]) -> Vec<Bounded> {
@@ -74,7 +77,13 @@ impl Matrix {
             // Each addition is off by an ULP of its partial sum. Partial sums wander as sqrt(count), and drift towards
             // the result. A kernel may take a block's offset out of its weights, so terms are as large as the largest.
             let accumulation = ULP * ((count.sqrt() + 8.0) * largest * size + count / 2.0 * value.abs());
-            Bounded { value, bound: noise.sqrt() + accumulation }
+            // Each f16 operand is off by up to 2⁻¹¹ of itself. Equal weights have equal errors, so these add up in full.
+            let halving = if self.rounds_input && self.operands == Operands::Halves {
+                weights.iter().zip(&values).map(|(&w, x)| (f64::from(w) * x).abs()).sum::<f64>() / 1024.0
+            } else {
+                0.0
+            };
+            Bounded { value, bound: noise.sqrt() + accumulation + halving }
         };
         self.weights.chunks_exact(row.len()).zip(&self.largest).map(product).collect()
     }

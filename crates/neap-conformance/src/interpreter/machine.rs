@@ -8,6 +8,7 @@ use neap_quant::HostTensor;
 use super::attention::{Cached, attend, rope};
 use super::dense::{Bounded, Matrix, ULP, largest, mlp, norm};
 use super::routing::{Route, route};
+use crate::Operands;
 
 /// Turns a matrix into numbers.
 pub type Decode = fn(&HostTensor) -> Vec<f32>;
@@ -40,13 +41,14 @@ pub struct Machine {
     pub graph: Graph,
     pub pages: Vec<Page>,
     precision: Precision,
+    operands: Operands,
     decode: Decode,
     values: HashMap<Value, TapData>,
 }
 
 impl Machine {
-    pub fn new(graph: &Graph, precision: Precision, decode: Decode) -> Self {
-        Self { graph: graph.clone(), pages: Vec::new(), precision, decode, values: HashMap::new() }
+    pub fn new(graph: &Graph, precision: Precision, operands: Operands, decode: Decode) -> Self {
+        Self { graph: graph.clone(), pages: Vec::new(), precision, operands, decode, values: HashMap::new() }
     }
 
     pub fn reserve_pages(&mut self, count: usize) {
@@ -89,7 +91,7 @@ impl Machine {
             }
             Op::Norm { weight, eps, .. } => input.iter().map(|row| norm(row, weight, *eps)).collect(),
             Op::Linear { weight, .. } | Op::Head { weight, .. } => {
-                let matrix = self.matrix(weight, self.precision);
+                let matrix = self.matrix(weight, self.precision, self.operands);
                 input.iter().map(|row| matrix.apply(row)).collect()
             }
             Op::Rope { heads, norms, .. } => {
@@ -129,7 +131,7 @@ impl Machine {
                 output
             }
             Op::Route { gate, router, .. } => {
-                let gate = self.matrix(gate, Precision::Exact);
+                let gate = self.matrix(gate, Precision::Exact, self.operands);
                 let mut routes = Vec::new();
                 for sequence in &batch.sequences {
                     let slot = |index| sequence.first_slot + batch.source_row(rows, index) - sequence.rows.start;
@@ -144,8 +146,8 @@ impl Machine {
             }
             Op::FeedForward { routed, shared, .. } => {
                 let mut output: Vec<_> = input.iter().map(|row| vec![Bounded::default(); row.len()]).collect();
-                let mut add = |expert: &Mlp, takers: Vec<(usize, f32)>| {
-                    let matrices = expert.matrices().map(|matrix| self.matrix(matrix, self.precision));
+                let mut add = |expert: &Mlp, operands: Operands, takers: Vec<(usize, f32)>| {
+                    let matrices = expert.matrices().map(|matrix| self.matrix(matrix, self.precision, operands));
                     for (row, weight) in takers {
                         accumulate(
                             &mut output[row],
@@ -159,10 +161,16 @@ impl Machine {
                     let top_k = self.graph.shape(routed.routing).cols;
                     for (index, expert) in routed.experts.iter().enumerate() {
                         let takers = choices.iter().enumerate().filter(|(_, choice)| choice.expert as usize == index);
-                        add(expert, takers.map(|(pair, choice)| (pair / top_k, choice.weight)).collect());
+                        add(
+                            expert,
+                            Operands::Integers,
+                            takers.map(|(pair, choice)| (pair / top_k, choice.weight)).collect(),
+                        );
                     }
                 }
-                shared.iter().for_each(|shared| add(shared, (0..input.len()).map(|row| (row, 1.0)).collect()));
+                shared
+                    .iter()
+                    .for_each(|shared| add(shared, self.operands, (0..input.len()).map(|row| (row, 1.0)).collect()));
                 output
             }
             Op::Add { .. } => input,
@@ -188,8 +196,8 @@ impl Machine {
             .collect()
     }
 
-    fn matrix(&self, tensor: &HostTensor, precision: Precision) -> Matrix {
-        Matrix::new(tensor, (self.decode)(tensor), precision)
+    fn matrix(&self, tensor: &HostTensor, precision: Precision, operands: Operands) -> Matrix {
+        Matrix::new(tensor, (self.decode)(tensor), precision, operands)
     }
 }
 

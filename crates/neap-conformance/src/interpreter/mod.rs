@@ -11,6 +11,7 @@ use neap_ir::{
 };
 use neap_quant::HostTensor;
 
+use crate::Operands;
 pub(crate) use dense::Bounded;
 pub(crate) use machine::{Decode, Machine, Made};
 pub(crate) use picking::pick;
@@ -33,7 +34,7 @@ impl Backend for Interpreter {
     }
 
     fn compile(&self, graph: &Graph, options: CompileOptions) -> Result<Box<dyn Program>> {
-        let machine = Machine::new(graph, options.precision, self.decode);
+        let machine = Machine::new(graph, options.precision, Operands::Integers, self.decode);
         Ok(Box::new(Interpreted { machine, logits: Vec::new(), output: Output::default(), repicked: Vec::new() }))
     }
 }
