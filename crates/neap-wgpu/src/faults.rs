@@ -1,0 +1,95 @@
+//! Faults that only the inside of the crate can cause.
+
+use neap_ir::{Backend, Batch, CompileOptions, Error, Graph, GraphBuilder, Limit, Mlp, Program, Router};
+use neap_quant::{DType, HostTensor};
+
+use crate::program::GpuProgram;
+use crate::{Choice, Gpu};
+
+fn open() -> Option<Gpu> {
+    let gpu = Gpu::open(Choice::Any).inspect_err(|error| eprintln!("skipped: {error}")).ok();
+    assert!(gpu.is_some() || std::env::var("CI").as_deref() != Ok("true"), "CI needs an adapter");
+    gpu
+}
+
+/// One routed layer of six experts, of which those from `working` on give zeros.
+fn layer(working: usize) -> Graph {
+    let matrix = |rows: usize, seed: usize, size: f32| {
+        let values: Vec<f32> = (0..rows * 32).map(|i| ((i * i + 97 * seed) as f32).sin() * size).collect();
+        HostTensor::from_f32(DType::Q8_0, &[rows, 32], &values).unwrap()
+    };
+    let expert = |index| Mlp {
+        gate: matrix(32, index, 0.3),
+        up: matrix(32, index + 9, 0.3),
+        down: matrix(32, index, f32::from(index < working)),
+    };
+    let router = Router {
+        bias: vec![0.0; 6],
+        top_k: 2,
+        limit: Limit::Groups { count: 1, kept: 1 },
+        normalise: true,
+        scale: 1.0,
+    };
+    let mut graph = GraphBuilder::new();
+    let x = graph.embed(matrix(20, 20, 1.0)).unwrap();
+    let routing = graph.route(x, matrix(6, 21, 0.3), router).unwrap();
+    let y = graph.experts(x, routing, (0..6).map(expert).collect(), None).unwrap();
+    graph.tap("output", y).unwrap();
+    graph.finish().unwrap()
+}
+
+fn batch(tokens: impl Iterator<Item = u32>) -> Batch {
+    let mut batch = Batch { read_taps: true, ..Batch::default() };
+    batch.push(&tokens.collect::<Vec<_>>(), 0, 32, &[]);
+    batch
+}
+
+#[test]
+fn an_expert_with_no_slot_adds_nothing() {
+    let Some(gpu) = open() else { return };
+    let run = |graph: Graph, resident: usize| {
+        let mut program =
+            GpuProgram::new(&gpu.context, &graph, CompileOptions::default(), gpu.fast_paths(), resident).unwrap();
+        // The first pass leaves outputs behind where the second has missing experts.
+        program.run(&batch((0..20).rev())).unwrap();
+        program.run(&batch(0..20)).unwrap().clone()
+    };
+    for resident in [0, 1, 4] {
+        assert_eq!(run(layer(6), resident), run(layer(resident), 6));
+        assert_ne!(run(layer(6), resident), run(layer(6), 6));
+    }
+}
+
+#[test]
+fn a_lost_device_is_an_error() {
+    let Some(gpu) = open() else { return };
+    let mut program = gpu.compile(&layer(6), CompileOptions::default()).unwrap();
+    program.run(&batch(0..20)).unwrap();
+    gpu.context.device.destroy();
+    for _ in 0..2 {
+        assert!(matches!(program.run(&batch(0..20)), Err(Error::Device(_))));
+    }
+    assert!(matches!(gpu.compile(&layer(6), CompileOptions::default()), Err(Error::Device(_))));
+}
+
+#[test]
+fn a_device_lost_during_a_pass_is_an_error() {
+    let Some(gpu) = open() else { return };
+    let mut program = gpu.compile(&layer(6), CompileOptions::default()).unwrap();
+    program.submit(&batch(0..20)).unwrap();
+    gpu.context.device.destroy();
+    assert!(matches!(program.wait(), Err(Error::Device(_))));
+}
+
+#[test]
+fn a_validation_error_is_returned_and_the_device_stays_usable() {
+    let Some(gpu) = open() else { return };
+    let context = &gpu.context;
+    let overrun = context.guarded(|| {
+        let (buffer, mut encoder) = (context.storage("a test", 16)?, context.encoder());
+        encoder.clear_buffer(&buffer, 0, Some(64));
+        Ok(context.submit(encoder))
+    });
+    assert!(matches!(overrun, Err(Error::Device(_))));
+    gpu.compile(&layer(6), CompileOptions::default()).unwrap().run(&batch(0..20)).unwrap();
+}
