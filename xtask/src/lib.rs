@@ -1,7 +1,9 @@
 //! The tasks behind `cargo xtask`, as a library so that the workspace's tests can run them.
 
 pub mod bench;
+pub mod gpu_check;
 pub mod parity;
+pub mod shaders;
 
 use std::path::Path;
 

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use xtask::{bench, parity};
+use xtask::{bench, gpu_check, parity, shaders};
 
 /// The workspace's own tasks.
 #[derive(Parser)]
@@ -11,11 +11,15 @@ use xtask::{bench, parity};
 enum Task {
     Parity(parity::Args),
     Bench(bench::Args),
+    Shaders(shaders::Args),
+    GpuCheck(gpu_check::Args),
 }
 
 fn main() -> ExitCode {
     neap_cli::terminal::exit_code(match Task::parse() {
         Task::Parity(args) => parity::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Shaders(args) => shaders::run(&args),
+        Task::GpuCheck(args) => gpu_check::run(&args),
     })
 }

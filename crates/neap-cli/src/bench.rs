@@ -116,7 +116,7 @@ pub(crate) fn run(args: &Args, started: Instant) -> Result<()> {
 
 fn measure(args: &Args, started: Instant) -> Result<Report> {
     let loading = Instant::now();
-    let model = args.model.builder().profile(args.profile).load()?;
+    let model = args.model.load(args.profile)?;
     let load_ms = milliseconds(loading.elapsed());
 
     let (prefix, context) = (args.work.prefix as usize, model.context());
@@ -165,7 +165,7 @@ fn measure(args: &Args, started: Instant) -> Result<Report> {
 }
 
 /// The mean over `passes`, slowest first.
-fn costs(mut profile: Vec<OpProfile>, passes: u32) -> Vec<OpCost> {
+pub fn costs(mut profile: Vec<OpProfile>, passes: u32) -> Vec<OpCost> {
     profile.sort_by_key(|op| std::cmp::Reverse(op.time));
     let mean = |total: u64| total as f64 / f64::from(passes);
     let cost = |op: OpProfile| OpCost {
@@ -179,7 +179,8 @@ fn costs(mut profile: Vec<OpProfile>, passes: u32) -> Vec<OpCost> {
     profile.into_iter().filter(|op| op.calls > 0).map(cost).collect()
 }
 
-fn profile_table(title: &str, profile: &[OpCost]) -> Table {
+/// A profile as a table, with `title` over its first column.
+pub fn profile_table(title: &str, profile: &[OpCost]) -> Table {
     let total: f64 = profile.iter().map(|op| op.ms).sum();
     let mut table = Table::new([title, "calls", "ms", "share", "read", "GB/s", "multiply-adds", "G/s"]);
     for op in profile {

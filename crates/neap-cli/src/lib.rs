@@ -1,6 +1,7 @@
 //! The `neap` command. Its public items are those that the workspace's own tasks share; programs embed the `neap` crate.
 
 pub mod bench;
+pub mod devices;
 mod inspect;
 pub mod model;
 mod quantize;
@@ -20,6 +21,7 @@ enum Command {
     Bench(bench::Args),
     Quantize(quantize::Args),
     Inspect(inspect::Args),
+    Devices(devices::Args),
 }
 
 /// Runs the command that the process's arguments name.
@@ -30,5 +32,6 @@ pub fn main() -> ExitCode {
         Command::Bench(args) => bench::run(&args, started),
         Command::Quantize(args) => quantize::run(&args),
         Command::Inspect(args) => inspect::run(&args),
+        Command::Devices(args) => devices::run(&args),
     })
 }

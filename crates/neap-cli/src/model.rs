@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use neap::{Builder, Bytes, Device};
+use neap::{Builder, Bytes, Device, Model};
 
 use crate::terminal;
 
@@ -37,7 +37,7 @@ pub(crate) struct ModelArgs {
     /// A GGUF file, or a safetensors folder or any file in it [default: the built-in toy]
     #[arg(short, long, value_name = "PATH")]
     model: Option<PathBuf>,
-    /// Where to run: auto or cpu
+    /// Where to run: auto, cpu, gpu, or gpu:N as `neap devices` numbers them
     #[arg(long, default_value_t)]
     device: Device,
     /// Worker threads [default: one for each core]
@@ -59,8 +59,8 @@ impl ModelArgs {
         self.model.is_none()
     }
 
-    /// Says so if the model is the toy.
-    pub fn builder(&self) -> Builder {
+    /// Says so if the model is the toy, and says where it runs unless that is plain from `--device`.
+    pub fn load(&self, profile: bool) -> neap::Result<Model> {
         let mut builder = self.model.as_ref().map_or_else(toy, Builder::from_path);
         if self.is_toy() {
             terminal::note(TOY_NOTICE);
@@ -74,7 +74,12 @@ impl ModelArgs {
         if let Some(layers) = self.max_layers {
             builder = builder.max_layers(layers);
         }
-        builder.device(self.device).precision(self.precision.into())
+        let model = builder.device(self.device).precision(self.precision.into()).profile(profile).load()?;
+        if self.device != Device::Cpu {
+            terminal::note(format!("Running on {}.", model.device_description()));
+        }
+        model.device_notices().iter().for_each(|notice| terminal::note(format!("note: {notice}")));
+        Ok(model)
     }
 }
 

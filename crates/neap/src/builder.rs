@@ -113,11 +113,9 @@ impl Builder {
             pickable_ids: text.tokenizer().map_or(u32::MAX, |tokenizer| tokenizer.id_count() as u32),
             ..self.engine
         };
-        let (device, backend) = self.device.open(self.threads)?;
-        let engine = Engine::new(backend.as_ref(), &graph, options)?;
+        let (engine, device) = self.device.start(self.threads, |backend| Engine::new(backend, &graph, options))?;
         let special = checkpoint.special_tokens().map_err(|error| error.to_string());
-        let device_description = backend.description();
-        Ok(Model(Arc::new(Loaded { checkpoint, engine, text, special, layers, device, device_description })))
+        Ok(Model(Arc::new(Loaded { checkpoint, engine, text, special, layers, device })))
     }
 }
 

@@ -42,6 +42,12 @@ pub use neap_llada2::{
 pub use neap_quant::{DType, HostTensor};
 pub use neap_text::{ChatOptions, ChatTemplate, Message, Tokenizer};
 
+/// The machine's GPUs, in the order that [`Device::NumberedGpu`] counts them.
+#[cfg(feature = "wgpu")]
+pub mod gpu {
+    pub use neap_wgpu::{Adapter, AdapterKind, FastPaths, Memory, adapters};
+}
+
 /// The errors of the crates underneath, for matching on what an [`Error`] wraps.
 pub mod errors {
     pub use neap_denoise::Error as DecoderError;

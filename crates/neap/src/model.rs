@@ -10,6 +10,7 @@ use neap_ir::{OpProfile, Precision};
 use neap_llada2::{Checkpoint, Config, Release, SpecialTokens};
 use neap_text::{ChatTemplate, Tokenizer};
 
+use crate::device::InUse;
 use crate::text::Text;
 use crate::{Builder, Device, Error, Prompt, Result};
 
@@ -24,8 +25,7 @@ pub(crate) struct Loaded {
     /// Logits need none, and a request may bring its own, so their absence is not an error at load.
     pub special: Result<SpecialTokens, String>,
     pub layers: usize,
-    pub device: Device,
-    pub device_description: String,
+    pub device: InUse,
 }
 
 impl Model {
@@ -100,12 +100,18 @@ impl Model {
 
     /// The device in use, which is never [`Device::Auto`].
     pub fn device(&self) -> Device {
-        self.0.device
+        self.0.device.device
     }
 
     /// The device in words, such as `CPU (AVX2, 8 threads)`.
     pub fn device_description(&self) -> &str {
-        &self.0.device_description
+        &self.0.device.description
+    }
+
+    /// What a user should be told about the choice of device: why a GPU was passed over, that it is only software, or
+    /// that a setting has no effect on it.
+    pub fn device_notices(&self) -> &[String] {
+        &self.0.device.notices
     }
 
     /// The bytes held beside the weights.

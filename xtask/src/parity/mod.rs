@@ -77,7 +77,12 @@ pub fn run(args: &Args) -> Result<()> {
     if let Some(folder) = &args.real {
         return real::run(folder, &args.sample, setup(neap::Precision::default()));
     }
-    let groups = check(&args.cases.clone().unwrap_or_else(fixtures), setup(neap::Precision::Exact))?;
+    report(&args.cases.clone().unwrap_or_else(fixtures), setup(neap::Precision::Exact))
+}
+
+/// [`check`]s `folder` and prints the table. A mismatch is an error.
+pub fn report(folder: &Path, setup: Setup) -> Result<()> {
+    let groups = check(folder, setup)?;
     let mut table = Table::new(["model", "check", "cases", "failed", "logit error"]);
     for Group { model, kind, cases, error, failures } in &groups {
         let error = error.map_or("-".to_owned(), |error| format!("{error:.1e}"));

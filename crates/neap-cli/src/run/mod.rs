@@ -24,7 +24,7 @@ pub fn run(args: Args, started: Instant) -> Result<()> {
         terminal::note("note: --top-k and --top-p have no effect without a --temperature above 0");
     }
     let loading = Instant::now();
-    let model = args.model.builder().load()?;
+    let model = args.model.load(false)?;
     let load = loading.elapsed();
     let stream = model.stream(request)?;
     if args.json {

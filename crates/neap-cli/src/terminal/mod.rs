@@ -62,7 +62,7 @@ pub fn exit_code(outcome: Result<()>) -> ExitCode {
 }
 
 /// To the microsecond.
-pub(crate) fn milliseconds(duration: Duration) -> f64 {
+pub fn milliseconds(duration: Duration) -> f64 {
     duration.as_micros() as f64 / 1e3
 }
 

@@ -1,6 +1,8 @@
 //! The `neap` binary, from end to end.
 
 mod bench;
+#[cfg(feature = "wgpu")]
+mod devices;
 mod files;
 mod run;
 #[cfg(unix)]

@@ -9,7 +9,7 @@ fn the_toy_answers_and_says_that_it_is_a_toy() {
     assert_eq!(succeeded(output), "5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20\n");
     assert!(notice.contains("toy") && notice.contains("--model"), "{notice}");
 
-    let output = neap(&["run", "--model", TOY, "Say hello in Chinese."]).output().unwrap();
+    let output = neap(&["run", "--model", TOY, "--device", "cpu", "Say hello in Chinese."]).output().unwrap();
     assert!(output.stderr.is_empty());
     assert_eq!(succeeded(output), "你好，世界！今天天气很好。\n");
 }
@@ -99,7 +99,7 @@ fn presets_and_fewer_layers_take_effect() {
 fn a_closed_pipe_is_quiet() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
-    for args in [&["run", "--model", TOY, STORY][..], &["inspect", TOY]] {
+    for args in [&["run", "--model", TOY, "--device", "cpu", STORY][..], &["inspect", TOY]] {
         let output = neap(args).stdout(writer.try_clone().unwrap()).output().unwrap();
         assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
     }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use neap::{Builder, Config, DType, HostTensor, Model};
+use neap::{Builder, Config, DType, Device, HostTensor, Model};
 use serde_json::{Value, json};
 
 pub const VOCABULARY: usize = 48;
@@ -16,13 +16,13 @@ pub fn toy_path() -> PathBuf {
 }
 
 pub fn toy() -> Model {
-    Builder::from_path(toy_path()).threads(1).load().unwrap()
+    Builder::from_path(toy_path()).device(Device::Cpu).threads(1).load().unwrap()
 }
 
 /// One of the small random checkpoints that parity is checked on.
 pub fn fixture(name: &str) -> Builder {
     let models = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/parity/models");
-    Builder::from_path(models.join(name)).threads(1)
+    Builder::from_path(models.join(name)).device(Device::Cpu).threads(1)
 }
 
 /// An all-dense model with random weights and no tokenizer.
