@@ -3,6 +3,9 @@
 //
 // Each band of 32 threads has four queries. A thread scores one slot of the page, and then sums four dimensions of
 // the output. For each query and split it leaves a header (highest score, total weight) and the weighted values.
+//
+// The cache is read AHEAD vectors at a time, so that their latencies overlap. A read past the end repeats the last
+// vector, and is multiplied by zero.
 
 #include common
 #include tables
@@ -40,6 +43,7 @@ fn main(thread: Thread) {
     // A head of more than 128 dimensions takes one workgroup for each slab of them.
     let quads = head_quads();
     let slabs = div_ceil(quads, 32u);
+    let padded_quads = div_ceil(quads, AHEAD) * AHEAD;
     let split = group / slabs % p.splits;
     let kv = group / slabs / p.splits % p.kv_heads;
     let tile = p.tiles + 4u * (group / slabs / p.splits / p.kv_heads);
@@ -61,7 +65,7 @@ fn main(thread: Thread) {
 #repeat i 4
     visible[$i] = row_record(p.records, row[$i]).visible;
 #end
-    for (var quad = lane; quad < quads; quad += PAGE_SLOTS) {
+    for (var quad = lane; quad < padded_quads; quad += PAGE_SLOTS) {
         var columns = mat4x4<f32>();
 #repeat i 4
         if 4u * quad + $i < p.head_size {
@@ -69,7 +73,7 @@ fn main(thread: Thread) {
             columns[$i] = p.scale * vec4(input[at.x], input[at.y], input[at.z], input[at.w]);
         }
 #end
-        queries[band * quads + quad] = columns;
+        queries[band * padded_quads + quad] = columns;
     }
     workgroupBarrier();
 
@@ -83,8 +87,13 @@ fn main(thread: Thread) {
         let page = tables[page_table + start / PAGE_SLOTS];
         let seen = vec4(start + lane) < visible;
         var score = vec4(0.0);
-        for (var quad = 0u; quad < quads; quad++) {
-            score += queries[band * quads + quad] * from_stored(cache[key_at(page, kv, lane, quad)]);
+        for (var quad = 0u; quad < quads; quad += AHEAD) {
+#repeat k AHEAD
+            let key$k = cache[key_at(page, kv, lane, min(quad + $k, quads - 1u))];
+#end
+#repeat k AHEAD
+            score += queries[band * padded_quads + quad + $k] * from_stored(key$k);
+#end
         }
         scores[thread.index] = select(vec4(UNSEEN), score, seen);
         workgroupBarrier();
@@ -104,12 +113,16 @@ fn main(thread: Thread) {
 #repeat i 4
         sum$i *= fade[$i];
 #end
-        for (var slot = 0u; slot < filled; slot++) {
-            let share = shares[band * PAGE_SLOTS + slot];
-            let value = from_stored(cache[value_at(page, kv, slot, min(own_quad, quads - 1u))]);
-            total += share;
+        for (var slot = 0u; slot < filled; slot += AHEAD) {
+#repeat k AHEAD
+            let value$k = cache[value_at(page, kv, min(slot + $k, filled - 1u), min(own_quad, quads - 1u))];
+#end
+#repeat k AHEAD
+            let share$k = shares[band * PAGE_SLOTS + slot + $k];
+            total += share$k;
 #repeat i 4
-            sum$i += share[$i] * value;
+            sum$i += share$k[$i] * from_stored(value$k);
+#end
 #end
         }
     }

@@ -43,7 +43,8 @@ fn main(thread: Thread) {
             atomicAdd(&used[2], 1u);
             atomicStore(&cursors[expert], first);
             for (var done = 0u; done < count; done += TILE_ROWS) {
-                tiles[1u + first_tile + done / TILE_ROWS] = vec4(slot_of[expert], first + done, min(TILE_ROWS, count - done), 0u);
+                let height = min(TILE_ROWS, count - done);
+                tiles[1u + first_tile + done / TILE_ROWS] = vec4(slot_of[expert], first + done, height, 0u);
             }
         }
     }

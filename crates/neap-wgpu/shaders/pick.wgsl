@@ -34,9 +34,13 @@ fn mass(draw: Draw, logit: f32) -> f32 {
     return exp(min((logit - draw.top) / draw.pick.temperature, 70.0));
 }
 
-fn kept_mass(draw: Draw, id: u32) -> f32 {
-    let logit = logits[draw.pick.start + id];
-    return select(0.0, mass(draw, logit), keeps(draw, logit, id));
+fn kept_masses(draw: Draw, quad: u32) -> vec4<f32> {
+    let four = logits[draw.pick.start + quad];
+    var kept = vec4(0.0);
+#repeat i 4
+    kept[$i] = select(0.0, mass(draw, four[$i]), keeps(draw, four[$i], 4u * quad + $i));
+#end
+    return kept;
 }
 
 // With `unit` 0 every id weighs 1. Otherwise it weighs its mass times `unit`.
@@ -54,13 +58,15 @@ fn raise_floor(thread: Thread, draw: Draw, unit: f32) -> vec2<u32> {
         let shift = 24u - 8u * (digit % 4u);
         atomicStore(&histogram[thread.index], 0u);
         workgroupBarrier();
-        for (var id = thread.index; id < p.count; id += THREADS) {
-            let logit = logits[draw.pick.start + id];
-            let rank = rank_of(logit, id);
-            if all((rank & known) == prefix) && keeps(draw, logit, id) {
-                let own = weight(draw, logit, unit);
-                if own > 0u {
-                    atomicAdd(&histogram[(select(rank.y, rank.x, in_key) >> shift) & 255u], own);
+        for (var quad = thread.index; 4u * quad < p.count; quad += THREADS) {
+            let four = logits[draw.pick.start + quad];
+            for (var i = 0u; i < 4u; i++) {
+                let rank = rank_of(four[i], 4u * quad + i);
+                if all((rank & known) == prefix) && keeps(draw, four[i], 4u * quad + i) {
+                    let own = weight(draw, four[i], unit);
+                    if own > 0u {
+                        atomicAdd(&histogram[(select(rank.y, rank.x, in_key) >> shift) & 255u], own);
+                    }
                 }
             }
         }
@@ -109,16 +115,19 @@ fn group_agrees(thread: Thread, holds: bool) -> bool {
 // The kept mass, and the mass of the ids that aren't allowed but keep their share.
 fn tally(thread: Thread, draw: Draw) -> vec2<f32> {
     var own = vec4(0.0);
-    for (var id = thread.index; id < p.count; id += THREADS) {
-        let logit = logits[draw.pick.start + id];
-        if keeps(draw, logit, id) {
-            own.x += mass(draw, logit);
-        } else if allows(draw.pick, id) {
-            own.y += 1.0;
-        } else if sort_key(logit) >= draw.floor.x {
-            own.z += mass(draw, logit);
-        } else {
-            own.w += mass(draw, logit);
+    for (var quad = thread.index; 4u * quad < p.count; quad += THREADS) {
+        let four = logits[draw.pick.start + quad];
+        for (var id = 4u * quad; id < min(4u * quad + 4u, p.count); id++) {
+            let logit = four[id % 4u];
+            if keeps(draw, logit, id) {
+                own.x += mass(draw, logit);
+            } else if allows(draw.pick, id) {
+                own.y += 1.0;
+            } else if sort_key(logit) >= draw.floor.x {
+                own.z += mass(draw, logit);
+            } else {
+                own.w += mass(draw, logit);
+            }
         }
     }
     let dropped = group_sum(thread, own.y);
@@ -127,12 +136,12 @@ fn tally(thread: Thread, draw: Draw) -> vec2<f32> {
 
 // The first kept id at which the running mass passes the random share, or the last with any mass.
 fn draw_token(thread: Thread, draw: Draw) -> u32 {
-    let length = div_ceil(p.count, THREADS);
-    let first = thread.index * length;
-    let end = min(first + length, p.count);
+    let quads = div_ceil(p.count, 4u);
+    let first = thread.index * div_ceil(quads, THREADS);
+    let end = min(first + div_ceil(quads, THREADS), quads);
     var own = 0.0;
-    for (var id = first; id < end; id++) {
-        own += kept_mass(draw, id);
+    for (var quad = first; quad < end; quad++) {
+        own += dot(kept_masses(draw, quad), vec4(1.0));
     }
     masses[thread.index] = own;
     workgroupBarrier();
@@ -146,10 +155,12 @@ fn draw_token(thread: Thread, draw: Draw) -> u32 {
     let goal = draw.pick.random * total - before;
     var running = 0.0;
     var token = 0u;
-    for (var id = first; id < end && running <= goal; id++) {
-        let share = kept_mass(draw, id);
-        token = select(token, id, share > 0.0);
-        running += share;
+    for (var quad = first; quad < end && running <= goal; quad++) {
+        let kept = kept_masses(draw, quad);
+#repeat i 4
+        token = select(token, 4u * quad + $i, kept[$i] > 0.0 && running <= goal);
+        running += kept[$i];
+#end
     }
     return group_max(thread, token);
 }
@@ -183,10 +194,10 @@ fn main(thread: Thread) {
         }
         token = draw_token(thread, draw);
         let shares = tally(thread, draw);
-        confidence = mass(draw, logits[pick.start + token]) / (shares.x + shares.y);
+        confidence = mass(draw, logit_of(pick, token)) / (shares.x + shares.y);
     }
     if !(samples && pick.filtered_confidence) {
-        confidence = exp(logits[pick.start + token] - summary.top) / summary.sum;
+        confidence = exp(logit_of(pick, token) - summary.top) / summary.sum;
     }
     if thread.index == 0u {
         picked[index] = vec2(token, select(bitcast<u32>(confidence), 0x7fc00000u, spoiled));

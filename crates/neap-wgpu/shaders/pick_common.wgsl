@@ -38,7 +38,7 @@ struct Summary {
     best_id: u32,
 }
 
-var<storage, read> logits: array<f32>;
+var<storage, read> logits: array<vec4<f32>>;
 
 const THREADS = 256u;
 const LOWEST = -3e38;
@@ -47,9 +47,16 @@ fn pick_record(index: u32) -> Pick {
     let at = p.picks + 10u * index;
     let row = tables[at] - p.first_row;
     let banned = vec3(tables[at + 2u], tables[at + 3u], tables[at + 4u]);
-    let start = select(NONE, row * p.stride, row < p.rows);
+    let start = select(NONE, row * p.stride / 4u, row < p.rows);
     let random = table_float(at + 8u);
-    return Pick(start, tables[at + 1u], banned, table_float(at + 5u), tables[at + 6u], table_float(at + 7u), random, tables[at + 9u] != 0u);
+    let limit = min(tables[at + 1u], p.count);
+    let temperature = table_float(at + 5u);
+    let top_p = table_float(at + 7u);
+    return Pick(start, limit, banned, temperature, tables[at + 6u], top_p, random, tables[at + 9u] != 0u);
+}
+
+fn logit_of(pick: Pick, id: u32) -> f32 {
+    return logits[pick.start + id / 4u][id % 4u];
 }
 
 fn allows(pick: Pick, id: u32) -> bool {

@@ -7,7 +7,8 @@ enable wgpu_cooperative_matrix;
 
 #include product_common
 
-// Rounded rows divided by their scales, with spare rows at the end to fill the last tile.
+// Rounded rows divided by their scales. Like the weights' they are padded with zeros to a multiple of 256, and spare
+// rows fill the last tile.
 var<storage, read> input: array<f16>;
 var<storage, read> input_scales: array<f32>;
 
@@ -48,26 +49,28 @@ fn main(thread: Thread) {
 #end
 #end
     for (var start = 0u; start < blocks; start += 8u) {
-        if start + own_block < blocks {
-            for (var half = 0u; half < 2u; half++) {
-                let values = sixteen(p.base + panel * p.panel_stride + lane, lane, start + own_block, half);
-                let at = (32u * own_block + 16u * half) * STRIDE + lane;
+        let low = sixteen(p.base + panel * p.panel_stride + lane, lane, start + own_block, 0u);
+        let high = sixteen(p.base + panel * p.panel_stride + lane, lane, start + own_block, 1u);
 #repeat i 16
-                unpacked[at + $i * STRIDE] = f16(values[$i / 4][$i % 4]);
+        unpacked[(32u * own_block + $i) * STRIDE + lane] = f16(low[$i / 4][$i % 4]);
+        unpacked[(32u * own_block + 16u + $i) * STRIDE + lane] = f16(high[$i / 4][$i % 4]);
 #end
-            }
-        }
         workgroupBarrier();
         let depth = select(0u, 32u * min(8u, blocks - start), multiplies);
-        for (var k = 0u; k < depth; k += SIDE) {
+        for (var k = 0u; k < depth; k += AHEAD * SIDE) {
+            // Several steps' inputs are read at once, so that their latencies overlap.
             let at = (p.first_row + first + top) * p.input_stride + 32u * start + k;
+#repeat s AHEAD
 #repeat i SPLIT
-            let x$i = coopLoadT<Inputs>(&input[at + $i * SIDE * p.input_stride], p.input_stride);
-            let w$i = coopLoadT<Weights>(&unpacked[k * STRIDE + left + $i * SIDE], STRIDE);
+            let x$s$i = coopLoadT<Inputs>(&input[at + ($s + $i * p.input_stride) * SIDE], p.input_stride);
 #end
-#repeat i SPLIT
+#end
+#repeat s AHEAD
 #repeat j SPLIT
-            sums$i$j = coopMultiplyAdd(x$i, w$j, sums$i$j);
+            let w$s$j = coopLoadT<Weights>(&unpacked[(k + $s * SIDE) * STRIDE + left + $j * SIDE], STRIDE);
+#repeat i SPLIT
+            sums$i$j = coopMultiplyAdd(x$s$i, w$s$j, sums$i$j);
+#end
 #end
 #end
         }

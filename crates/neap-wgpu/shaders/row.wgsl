@@ -31,7 +31,8 @@ fn make_row(thread: Thread, row: u32) {
     }
     let scale = inverseSqrt(group_sum(thread, squares) / f32(p.cols) + p.eps);
     for (var quad = thread.index; quad < p.stride; quad += THREADS) {
-        values[row * p.stride + quad] = within_columns(input[row * p.stride + quad] * scale * gains[quad], quad, p.cols);
+        let at = row * p.stride + quad;
+        values[at] = within_columns(input[at] * scale * gains[quad], quad, p.cols);
     }
 }
 #elif MERGE
@@ -117,6 +118,10 @@ fn round_row(thread: Thread, row: u32) {
         let multiplier = select(1.0, clamp(ceil(share * 32767.0), 1.0, 32767.0), usable);
         let step = row_scale * multiplier;
         let inverse = 1.0 / step;
+#if HALVES
+        // These rows are padded to a multiple of 256.
+        let halves_at = row * div_ceil(p.stride, 64u) * 64u + 8u * block;
+#end
 #repeat i 8
         let q$i = select(vec4(0.0), clamp(round(x$i * inverse), vec4(-127.0), vec4(127.0)), usable);
 #if FLOATS
@@ -125,7 +130,7 @@ fn round_row(thread: Thread, row: u32) {
 #if HALVES
         // 127 * 32767 / 128 fits an f16.
         let h$i = q$i * (multiplier / 128.0);
-        halves[at + $i] = vec2(pack2x16float(h$i.xy), pack2x16float(h$i.zw));
+        halves[halves_at + $i] = vec2(pack2x16float(h$i.xy), pack2x16float(h$i.zw));
 #end
 #end
 #if BYTES

@@ -68,7 +68,8 @@ fn piece(row: u32, lane: u32, block: u32, half: u32) -> Piece {
     let group = 2u * j + half;
     let low = (byte(header, group % 8u) >> (group / 8u * 4u)) & 15u;
     let high = (header.z >> (group % 4u * 8u + group / 4u * 2u)) & 3u;
-    let codes = fields(chunk(unit, 2u + j / 4u * 2u + half), 2u, j % 4u) | (fields(chunk(unit, half), 1u, j) << vec4(2u));
+    let third_bits = fields(chunk(unit, half), 1u, j) << vec4(2u);
+    let codes = fields(chunk(unit, 2u + j / 4u * 2u + half), 2u, j % 4u) | third_bits;
     return centred(codes, unpack2x16float(header.w).x * (f32(low | (high << 4u)) - 32.0), 4.0);
 #elif Q6_K
     let low = fields(chunk(unit, j / 4u * 4u + (j & 1u) * 2u + half), 4u, (j / 2u) & 1u);
@@ -102,8 +103,9 @@ fn piece(row: u32, lane: u32, block: u32, half: u32) -> Piece {
 #end
 }
 
-fn piece_values(piece: Piece, codes: u32) -> vec4<f32> {
-    return piece.scale * vec4<f32>(bitcast<vec4<i32>>(vec4(codes) << (24u - 8u * QUAD)) >> vec4(24u)) - piece.offset;
+fn piece_values(piece: Piece, quad: u32) -> vec4<f32> {
+    let codes = bitcast<vec4<i32>>(vec4(word(piece.codes, quad)) << (24u - 8u * QUAD)) >> vec4(24u);
+    return piece.scale * vec4<f32>(codes) - piece.offset;
 }
 #elif !F32
 fn widen(words: vec2<u32>) -> vec4<f32> {
@@ -119,8 +121,7 @@ fn widen(words: vec2<u32>) -> vec4<f32> {
 fn sixteen(row: u32, lane: u32, block: u32, half: u32) -> mat4x4<f32> {
 #if QUANTISED
     let it = piece(row, lane, block, half);
-    let codes = it.codes;
-    return mat4x4(piece_values(it, codes.x), piece_values(it, codes.y), piece_values(it, codes.z), piece_values(it, codes.w));
+    return mat4x4(piece_values(it, 0u), piece_values(it, 1u), piece_values(it, 2u), piece_values(it, 3u));
 #else
     let unit = row + block * UNIT_STRIDE + half * (UNIT_STRIDE / 2u);
     let a = chunk(unit, 0u);

@@ -4,14 +4,14 @@ use neap_ir::{Heads, Node, Op, PAGE_SLOTS, Result};
 
 use super::step::float;
 use super::{Activations, Binding, Cost, Launch, Per, Planner, stride, too_large};
-use crate::shaders::{Forms, Kernel, RowSource, SPLITS};
+use crate::shaders::{ATTENTION_AHEAD, Forms, Kernel, RowSource, SPLITS};
 
 /// The dimensions of queries that fit in a workgroup's memory, four queries abreast.
 const QUERY_DIMENSIONS: usize = 1024;
 
 /// The bands of four queries in a workgroup of attention.
 pub fn attention_bands(heads: Heads) -> usize {
-    1 << (QUERY_DIMENSIONS / heads.size.next_multiple_of(4)).clamp(1, 8).ilog2()
+    1 << (QUERY_DIMENSIONS / heads.size.next_multiple_of(4 * ATTENTION_AHEAD)).clamp(1, 8).ilog2()
 }
 
 /// The layer that `next` stores, if what it stores is the output of `rope`.

@@ -3,7 +3,7 @@
 use neap_ir::{Mlp, Op, Precision, Result, Value};
 use neap_quant::{DType, HostTensor};
 
-use super::rows::ROUNDED_BLOCK_BYTES;
+use super::rows::{ROUNDED_BLOCK_BYTES, halves_stride};
 use super::{Activations, Binding, Cost, Extent, Launch, Planner, stride};
 use crate::shaders::{Arithmetic, Forms, Kernel, TILE_ROWS, flags};
 use crate::weights::{CHUNK_BYTES, Matrix, PANEL_PAIRS, Part, Shape, mlp_matrices, upload};
@@ -152,7 +152,7 @@ impl Planner<'_, '_> {
             Some(Arithmetic::Bytes) => (self.rounded(*input, "bytes"), input.cols / 32 * ROUNDED_BLOCK_BYTES / 16),
             Some(Arithmetic::Matrices { .. }) => {
                 bindings.push(("input_scales", self.rounded(*input, "half_scales")));
-                (self.rounded(*input, "halves"), input.cols)
+                (self.rounded(*input, "halves"), halves_stride(input.cols))
             }
         };
         bindings.push(("input", source));

@@ -9,6 +9,11 @@ use crate::shaders::{ELEMENT_THREADS, Forms, Kernel, RowSource};
 /// The bytes of one block of 32 in [`Forms::bytes`].
 pub const ROUNDED_BLOCK_BYTES: usize = 48;
 
+/// The elements from one row of [`Forms::halves`] to the next: whole units, as the weights have.
+pub fn halves_stride(cols: usize) -> usize {
+    cols.next_multiple_of(256)
+}
+
 /// The routed half of a sum: the buffers that `combine.wgsl` reads for it, and the choices in a row.
 pub struct Chosen {
     pub bindings: [(&'static str, Binding); 3],
@@ -20,7 +25,7 @@ impl Planner<'_, '_> {
     pub(super) fn rounded(&mut self, values: Activations, form: &'static str) -> Binding {
         let (row_bytes, spare_rows) = match form {
             "bytes" => (values.cols / 32 * ROUNDED_BLOCK_BYTES, 0),
-            "halves" => (2 * values.cols, 32),
+            "halves" => (2 * halves_stride(values.cols), 32),
             "half_scales" => (4, 0),
             _ => (4 * values.cols, 0),
         };

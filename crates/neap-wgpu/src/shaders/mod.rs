@@ -13,6 +13,8 @@ pub(crate) const GRID_WIDTH: usize = 1 << 15;
 pub(crate) const TILE_ROWS: usize = 16;
 /// The most workgroups that share a query's keys.
 pub(crate) const SPLITS: usize = 8;
+/// The vectors of four that a thread of attention reads at once.
+pub(crate) const ATTENTION_AHEAD: usize = 8;
 /// The logits in one summary.
 pub(crate) const SPAN: usize = 4096;
 /// The most experts in a layer, which sizes the routers' workgroup memory.
@@ -122,6 +124,7 @@ impl Kernel {
                 if let Arithmetic::Matrices { side } = arithmetic {
                     set("SIDE_8", (side == 8).into());
                     set("SPLIT", 16 / side as usize);
+                    set("AHEAD", if side == 8 { 2 } else { 8 });
                     ("product_matrix", true)
                 } else {
                     ("product", false)
@@ -147,6 +150,7 @@ impl Kernel {
             Self::Attention { cache, bands } => {
                 set("HALF_CACHE", (cache == DType::F16).into());
                 set("BANDS", bands);
+                set("AHEAD", ATTENTION_AHEAD);
                 ("attention", false)
             }
             Self::Route => ("route", false),
