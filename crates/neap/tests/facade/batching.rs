@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use neap::{FinishReason, Message, Model, Request, Stream};
+use neap::{Device, FinishReason, Message, Model, Request, Stream};
 
 use crate::models::*;
 
@@ -54,9 +54,22 @@ fn fifty_requests_from_four_threads_equal_one_at_a_time() {
 
 #[test]
 fn a_bad_request_fails_alone_and_leaves_no_trace() {
+    bad_request_on(Device::Cpu);
+}
+
+#[test]
+#[cfg(feature = "wgpu")]
+fn a_bad_request_fails_alone_on_a_gpu() {
+    if neap::gpu::adapters().is_empty() && std::env::var("CI").as_deref() != Ok("true") {
+        return eprintln!("skipped: no GPU was found");
+    }
+    bad_request_on(Device::Gpu);
+}
+
+fn bad_request_on(device: Device) {
     const POISON: u32 = 41;
     let poison = |token, row: &mut [f32]| row[0] = if token == POISON as usize { f32::NAN } else { row[0] };
-    let model = Tiny::new(2).edit("model.word_embeddings", poison).load();
+    let model = Tiny::new(2).edit("model.word_embeddings", poison).builder().device(device).load().unwrap();
     let request = |prompt: Vec<u32>| Request::new(prompt).block_length(4).gen_length(6).end_ids([POISON]);
     let sound = Tiny::new(2).load().generate(request(ids(5))).unwrap().tokens;
 
