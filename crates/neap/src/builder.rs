@@ -33,6 +33,13 @@ impl Builder {
         Self::new(Checkpoint::open(path))
     }
 
+    /// From a path, or else a name on Hugging Face such as `inclusionAI/LLaDA2.1-mini` or `owner/repo:Q4_K_M`. It
+    /// downloads what the cache lacks before it returns. [`Hub`](neap_hub::Hub) does so with progress reports.
+    #[cfg(feature = "hub")]
+    pub fn from_name(model: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self::from_path(neap_hub::Hub::locate(model, |_| {})?))
+    }
+
     /// From files held in memory, under the names that they would have in a folder.
     pub fn from_files(files: impl IntoIterator<Item = (impl Into<String>, impl Into<Bytes>)>) -> Self {
         Self::new(Checkpoint::from_files(files))

@@ -18,6 +18,10 @@ pub enum Error {
     /// The checkpoint doesn't give its mask and end tokens, and the request doesn't give both.
     #[error("{0}")]
     SpecialTokens(String),
+    /// The model could not be found by its name, or not downloaded.
+    #[cfg(feature = "hub")]
+    #[error(transparent)]
+    Hub(#[from] neap_hub::Error),
     /// The device could not be started.
     #[error("{0}")]
     Device(String),

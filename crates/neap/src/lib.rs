@@ -42,6 +42,9 @@ pub use neap_llada2::{
 pub use neap_quant::{DType, HostTensor};
 pub use neap_text::{ChatOptions, ChatTemplate, Message, Tokenizer};
 
+#[cfg(feature = "hub")]
+pub use neap_hub as hub;
+
 /// The machine's GPUs, in the order that [`Device::NumberedGpu`] counts them.
 #[cfg(feature = "wgpu")]
 pub mod gpu {
