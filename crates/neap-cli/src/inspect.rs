@@ -13,7 +13,7 @@ use crate::terminal::{self, Table, with_unit};
 /// Describe a model and the memory that it needs, without loading it
 #[derive(clap::Args)]
 pub struct Args {
-    /// A GGUF file, or a safetensors folder or any file in it
+    /// A GGUF file, a safetensors folder or any file in it, or a name on Hugging Face
     model: PathBuf,
     /// The tokens to size the cache for [default: the model's context]
     #[arg(long, value_name = "TOKENS")]
@@ -36,7 +36,7 @@ struct Facts {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let checkpoint = Checkpoint::open(&args.model)?;
+    let checkpoint = Checkpoint::open(crate::pull::locate(&args.model)?)?;
     let tokenizer = checkpoint.tokenizer()?;
     let facts = Facts {
         summary: checkpoint.summary(None)?,

@@ -1,9 +1,11 @@
 //! The `neap` command. Its public items are those that the workspace's own tasks share; programs embed the `neap` crate.
 
 pub mod bench;
+mod chat;
 pub mod devices;
 mod inspect;
 pub mod model;
+mod pull;
 mod quantize;
 mod run;
 pub mod terminal;
@@ -18,6 +20,8 @@ use clap::Parser;
 #[command(name = "neap", version, after_help = "Try: neap run \"Tell a story about Mia the otter.\"")]
 enum Command {
     Run(Box<run::Args>),
+    Chat(Box<chat::Args>),
+    Pull(pull::Args),
     Bench(bench::Args),
     Quantize(quantize::Args),
     Inspect(inspect::Args),
@@ -29,6 +33,8 @@ pub fn main() -> ExitCode {
     let started = Instant::now();
     terminal::exit_code(match Command::parse() {
         Command::Run(args) => run::run(*args, started),
+        Command::Chat(args) => chat::run(&args),
+        Command::Pull(args) => pull::run(&args),
         Command::Bench(args) => bench::run(&args, started),
         Command::Quantize(args) => quantize::run(&args),
         Command::Inspect(args) => inspect::run(&args),

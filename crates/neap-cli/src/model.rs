@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use neap::{Builder, Bytes, Device, Model};
 
-use crate::terminal;
+use crate::{pull, terminal};
 
 const TOY_NOTICE: &str = "\
 This is the built-in toy model. It only counts, sorts, greets and tells short stories.
-For a real one, download https://huggingface.co/inclusionAI/LLaDA2.0-mini or a GGUF file of it, and pass --model PATH.
+For a real one, pass --model inclusionAI/LLaDA2.1-mini (a 32 GB download), or the name or path of a GGUF model.
 ";
 
 /// The values of `--precision`.
@@ -34,8 +34,8 @@ impl From<Precision> for neap::Precision {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
 pub(crate) struct ModelArgs {
-    /// A GGUF file, or a safetensors folder or any file in it [default: the built-in toy]
-    #[arg(short, long, value_name = "PATH")]
+    /// A GGUF file, a safetensors folder, or OWNER/REPO[:QUANT] on Hugging Face [default: the built-in toy]
+    #[arg(short, long, value_name = "PATH|NAME")]
     model: Option<PathBuf>,
     /// Where to run: auto, cpu, gpu, or gpu:N as `neap devices` numbers them
     #[arg(long, default_value_t)]
@@ -61,7 +61,7 @@ impl ModelArgs {
 
     /// Says so if the model is the toy, and says where it runs unless that is plain from `--device`.
     pub fn load(&self, profile: bool) -> neap::Result<Model> {
-        let mut builder = self.model.as_ref().map_or_else(toy, Builder::from_path);
+        let mut builder = self.model.as_deref().map(pull::locate).transpose()?.map_or_else(toy, Builder::from_path);
         if self.is_toy() {
             terminal::note(TOY_NOTICE);
         }

@@ -18,7 +18,7 @@ const INTERRUPTED: u8 = 130;
 /// Convert a model to a quantised GGUF file
 #[derive(clap::Args)]
 pub struct Args {
-    /// A safetensors folder or any file in it, or a GGUF file
+    /// A safetensors folder or any file in it, a GGUF file, or a name on Hugging Face
     #[arg(value_name = "IN")]
     input: PathBuf,
     /// The file to write
@@ -39,7 +39,7 @@ pub fn run(args: &Args) -> Result<()> {
     let output = args.output.display();
     let is_gguf = args.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"));
     ensure!(is_gguf, "the output {output} must be a file whose name ends in .gguf");
-    let checkpoint = Checkpoint::open(&args.input)?;
+    let checkpoint = Checkpoint::open(crate::pull::locate(&args.input)?)?;
     if let (Ok(from), Ok(to)) = (checkpoint.weights().path().canonicalize(), args.output.canonicalize()) {
         ensure!(from != to, "the output {output} is also the input");
     }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use neap::{DecoderKind, Message, Options, Preset, Prompt, Request};
 
 use crate::model::ModelArgs;
+use crate::terminal;
 
 /// Far more text than any context holds. It ends an endless pipe.
 const MAX_PROMPT_BYTES: usize = 16 << 20;
@@ -38,12 +39,12 @@ pub struct Args {
     #[command(flatten)]
     pub(super) model: ModelArgs,
     #[command(flatten)]
-    decoding: Decoding,
+    pub(super) decoding: Decoding,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Decoding")]
-struct Decoding {
+pub struct Decoding {
     /// 2.0 fills masks, 2.1 also edits, 2.2 also inserts and deletes [default: the model's]
     #[arg(long, value_name = "2.0|2.1|2.2")]
     decoder: Option<DecoderKind>,
@@ -85,25 +86,41 @@ struct Decoding {
     seed: Option<u64>,
 }
 
-impl Args {
-    pub(super) fn request(&self) -> Result<Request> {
-        let flags = &self.decoding;
-        let mut request = Request::new(self.prompt()?).options(Options {
-            gen_length: flags.gen_length,
-            block_length: flags.block_length,
-            threshold: flags.threshold,
-            steps: flags.steps,
-            editing_threshold: flags.editing_threshold,
-            max_post_steps: flags.max_post_steps,
-            num_to_transfer: flags.num_to_transfer,
-            preset: flags.preset,
-            temperature: flags.temperature,
-            top_k: flags.top_k,
-            top_p: flags.top_p,
-            seed: flags.seed,
+impl Decoding {
+    pub fn request(&self, prompt: impl Into<Prompt>) -> Request {
+        let mut request = Request::new(prompt).options(Options {
+            gen_length: self.gen_length,
+            block_length: self.block_length,
+            threshold: self.threshold,
+            steps: self.steps,
+            editing_threshold: self.editing_threshold,
+            max_post_steps: self.max_post_steps,
+            num_to_transfer: self.num_to_transfer,
+            preset: self.preset,
+            temperature: self.temperature,
+            top_k: self.top_k,
+            top_p: self.top_p,
+            seed: self.seed,
             ..Options::default()
         });
-        request.decoder = flags.decoder;
+        request.decoder = self.decoder;
+        request
+    }
+
+    pub fn samples(&self) -> bool {
+        self.temperature.is_some_and(|temperature| temperature > 0.0)
+    }
+
+    pub fn note_idle_flags(&self) {
+        if !self.samples() && (self.top_k.is_some() || self.top_p.is_some()) {
+            terminal::note("note: --top-k and --top-p have no effect without a --temperature above 0");
+        }
+    }
+}
+
+impl Args {
+    pub(super) fn request(&self) -> Result<Request> {
+        let mut request = self.decoding.request(self.prompt()?);
         request.stop.clone_from(&self.stop);
         Ok(request)
     }

@@ -7,22 +7,20 @@ use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use neap::{Answer, FinishReason};
+use neap::{Answer, FinishReason, Stats};
 use serde_json::json;
 
+use crate::model::ModelArgs;
 use crate::terminal::{self, milliseconds};
-pub use args::Args;
-use view::View;
+pub use args::{Args, Decoding};
+pub use view::View;
 
 /// The toy would otherwise finish before one frame could be seen.
 const TOY_STEP_DELAY_MS: u64 = 100;
 
 pub fn run(args: Args, started: Instant) -> Result<()> {
     let request = args.request()?;
-    let samples = request.options.temperature.is_some_and(|temperature| temperature > 0.0);
-    if !samples && (request.options.top_k.is_some() || request.options.top_p.is_some()) {
-        terminal::note("note: --top-k and --top-p have no effect without a --temperature above 0");
-    }
+    args.decoding.note_idle_flags();
     let loading = Instant::now();
     let model = args.model.load(false)?;
     let load = loading.elapsed();
@@ -31,25 +29,28 @@ pub fn run(args: Args, started: Instant) -> Result<()> {
         return print_json(&stream.finish()?, load, started.elapsed());
     }
 
-    let delay = args.step_delay.unwrap_or(if args.model.is_toy() { TOY_STEP_DELAY_MS } else { 0 });
-    let answer = View::new(model.tokenizer(), Duration::from_millis(delay)).show(stream)?;
+    let answer = View::new(model.tokenizer(), step_delay(args.step_delay, &args.model)).show(stream)?;
     if io::stdout().is_terminal() {
-        let (tokens, steps) = (answer.tokens.len(), answer.stats.steps);
-        let seconds = answer.stats.decode.as_secs_f64();
-        let seed = if samples { format!(", seed {}", answer.seed) } else { String::new() };
-        let plural = |count| if count == 1 { "" } else { "s" };
-        terminal::note(format!(
-            "\n{tokens} token{} in {steps} step{}, {:.1} tokens/s on {}{seed}",
-            plural(tokens),
-            plural(steps),
-            tokens as f64 / seconds,
-            model.device_description(),
-        ));
+        let speed = speed(answer.tokens.len(), answer.stats);
+        let seed = if args.decoding.samples() { format!(", seed {}", answer.seed) } else { String::new() };
+        terminal::note(format!("\n{speed} on {}{seed}", model.device_description()));
         if answer.finish_reason == FinishReason::Length {
             terminal::note("The answer was cut at its length limit: see --gen-length and --context.");
         }
     }
     Ok(())
+}
+
+/// The pause that `--step-delay` asks for.
+pub fn step_delay(flag: Option<u64>, model: &ModelArgs) -> Duration {
+    Duration::from_millis(flag.unwrap_or(if model.is_toy() { TOY_STEP_DELAY_MS } else { 0 }))
+}
+
+/// Such as `40 tokens in 12 steps, 9.5 tokens/s`.
+pub fn speed(tokens: usize, Stats { steps, decode, .. }: Stats) -> String {
+    let plural = |count| if count == 1 { "" } else { "s" };
+    let rate = if tokens == 0 { 0.0 } else { tokens as f64 / decode.as_secs_f64() };
+    format!("{tokens} token{} in {steps} step{}, {rate:.1} tokens/s", plural(tokens), plural(steps))
 }
 
 fn print_json(answer: &Answer, load: Duration, total: Duration) -> Result<()> {

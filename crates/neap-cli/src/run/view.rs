@@ -12,6 +12,8 @@ use crate::terminal::{escape, write_raw};
 const MASK: &str = " ░░";
 const PART_OF_A_CHARACTER: &str = "░";
 
+type Step = neap::Result<Option<Update>>;
+
 enum Screen {
     /// Takes final text as the model wrote it.
     Pipe,
@@ -40,20 +42,25 @@ impl<'a> View<'a> {
         Self { screen, tokenizer, step_delay, ends_in_newline: false }
     }
 
-    /// Runs `stream` to its end. Only final text is left on the screen, even after an error.
-    pub fn show(mut self, mut stream: Stream) -> Result<Answer> {
-        let outcome = self.follow(&mut stream);
+    /// Runs `stream` to its end.
+    pub fn show(self, mut stream: Stream) -> Result<Answer> {
+        self.show_steps(&mut stream, Stream::step)?;
+        Ok(stream.finish()?)
+    }
+
+    /// Shows steps for as long as `step` takes them. Only final text is left on the screen, even after an error.
+    pub fn show_steps(mut self, stream: &mut Stream, step: impl FnMut(&mut Stream) -> Step) -> Result<()> {
+        let outcome = self.follow(stream, step);
         let closed = match self.screen {
             Screen::Live(_) => self.draw("", &[]),
             _ if self.ends_in_newline || (outcome.is_err() && stream.tokens().is_empty()) => Ok(()),
             _ => self.draw("\n", &[]),
         };
-        outcome.and(closed)?;
-        Ok(stream.finish()?)
+        outcome.and(closed)
     }
 
-    fn follow(&mut self, stream: &mut Stream) -> Result<()> {
-        while let Some(update) = stream.step()? {
+    fn follow(&mut self, stream: &mut Stream, mut step: impl FnMut(&mut Stream) -> Step) -> Result<()> {
+        while let Some(update) = step(stream)? {
             let text = self.final_text(stream, &update);
             if matches!(self.screen, Screen::Live(_)) && update.finish_reason.is_none() {
                 self.draw(&text, &self.draft(stream, &update.draft))?;

@@ -49,6 +49,11 @@ pub fn note(text: impl ToString) {
     let _ = writeln!(io::stderr(), "{}", escape::lines(&text.to_string()));
 }
 
+/// Prints a line of little weight on standard error, dimmed where that is a terminal.
+pub(crate) fn faint_note(text: impl ToString) {
+    let _ = writeln!(io::stderr(), "{}", console::style(escape::lines(&text.to_string())).for_stderr().dim());
+}
+
 /// Reports how a command ended.
 pub fn exit_code(outcome: Result<()>) -> ExitCode {
     match outcome.map_err(anyhow::Error::downcast) {

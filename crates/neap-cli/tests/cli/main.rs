@@ -1,9 +1,13 @@
 //! The `neap` binary, from end to end.
 
 mod bench;
+mod chat;
+#[cfg(unix)]
+mod chat_terminal;
 #[cfg(feature = "wgpu")]
 mod devices;
 mod files;
+mod pull;
 mod run;
 #[cfg(unix)]
 mod terminal;
@@ -24,6 +28,8 @@ fn fixture(name: &str) -> String {
 fn neap(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_neap"));
     command.args(args).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    // No mistake in a test may reach the real hub.
+    command.env("HF_HUB_OFFLINE", "1");
     command
 }
 

@@ -12,17 +12,23 @@ use crate::{STORY, edited_toy, neap, stdout, text};
 const ROWS: u16 = 24;
 const COLUMNS: u16 = 30;
 
-/// What the command sends to a terminal of this kind.
-fn sent_to(term: &str, args: &[&str]) -> String {
+/// The user's end and the program's.
+pub fn pseudo_terminal(rows: u16, columns: u16) -> (File, File) {
     let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
     grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
     let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
     let screen = rustix::fs::open(ptsname(&master, Vec::new()).unwrap(), flags, Mode::empty()).unwrap();
-    tcsetwinsize(&screen, Winsize { ws_row: ROWS, ws_col: COLUMNS, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
+    tcsetwinsize(&screen, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
+    (master.into(), screen.into())
+}
+
+/// What the command sends to a terminal of this kind.
+fn sent_to(term: &str, args: &[&str]) -> String {
+    let (mut master, screen) = pseudo_terminal(ROWS, COLUMNS);
     let child = neap(args).args(["--step-delay", "0"]).env("TERM", term).stdout(screen).spawn().unwrap();
     let mut sent = Vec::new();
     // Linux reports the other end's closing as an error.
-    let _ = File::from(master).read_to_end(&mut sent);
+    let _ = master.read_to_end(&mut sent);
     assert!(child.wait_with_output().unwrap().status.success());
     String::from_utf8(sent).unwrap()
 }
