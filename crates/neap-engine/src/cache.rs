@@ -3,7 +3,7 @@
 //! Kept prefixes give way before the cache grows past its allowance, so it never has more pages than the larger of
 //! that allowance and the most that running sequences have needed at once.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use neap_ir::PAGE_SLOTS;
 
@@ -32,6 +32,9 @@ pub(crate) struct Cache {
     free: Vec<u32>,
     /// The least recently used comes first.
     prefixes: VecDeque<Prefix>,
+    /// The prompts of running sequences, which hold the pages themselves.
+    loans: BTreeMap<u64, Prefix>,
+    loan_count: u64,
     /// The size up to which the cache grows rather than forget a prefix. At 0 none is kept.
     allowance: usize,
 }
@@ -39,7 +42,14 @@ pub(crate) struct Cache {
 impl Cache {
     pub fn new(allowance_tokens: usize) -> Self {
         let allowance = allowance_tokens.div_ceil(PAGE_SLOTS);
-        Self { holders: Vec::new(), free: Vec::new(), prefixes: VecDeque::new(), allowance }
+        Self {
+            holders: Vec::new(),
+            free: Vec::new(),
+            prefixes: VecDeque::new(),
+            loans: BTreeMap::new(),
+            loan_count: 0,
+            allowance,
+        }
     }
 
     /// Takes `count` pages. If it has too few, it first asks `grow` for storage for a new total.
@@ -66,15 +76,15 @@ impl Cache {
         }
     }
 
-    /// The longest kept run of whole blocks that `tokens` starts with: its length, and its pages, which the caller now
+    /// The longest kept or lent run of whole blocks that `tokens` starts with: its length, and its pages, which the caller now
     /// holds too and must not write to.
     pub fn share_prefix(&mut self, tokens: &[u32], block_length: usize) -> (usize, Vec<u32>) {
-        let lengths = self.prefixes.iter().map(|prefix| prefix.shared_with(tokens, block_length));
-        let Some((index, length)) = lengths.enumerate().max_by_key(|&(_, length)| length).filter(|best| best.1 > 0)
-        else {
+        let known = self.prefixes.iter().chain(self.loans.values()).enumerate();
+        let matches = known.map(|(index, prefix)| (prefix.shared_with(tokens, block_length), index, prefix));
+        let Some((length @ 1.., index, prefix)) = matches.max_by_key(|found| found.0) else {
             return (0, Vec::new());
         };
-        let pages = self.prefixes[index].pages[..length.div_ceil(PAGE_SLOTS)].to_vec();
+        let pages = prefix.pages[..length.div_ceil(PAGE_SLOTS)].to_vec();
         self.hold(&pages);
         let used = self.prefixes.remove(index);
         self.prefixes.extend(used);
@@ -97,6 +107,19 @@ impl Cache {
             }
         }
         self.prefixes.push_back(Prefix { block_length, tokens: tokens.to_vec(), pages });
+    }
+
+    /// Offers a running sequence's whole blocks `tokens` to others, until it ends the loan that this returns.
+    pub fn lend_prefix(&mut self, tokens: &[u32], block_length: usize, pages: &[u32]) -> Option<u64> {
+        (self.allowance > 0 && !tokens.is_empty()).then(|| {
+            self.loan_count += 1;
+            self.loans.insert(self.loan_count, Prefix { block_length, tokens: tokens.to_vec(), pages: pages.to_vec() });
+            self.loan_count
+        })
+    }
+
+    pub fn end_loan(&mut self, loan: u64) {
+        self.loans.remove(&loan);
     }
 
     pub fn forget_prefixes(&mut self) {

@@ -37,6 +37,14 @@ pub enum Error {
         /// Tokens in the context.
         context: usize,
     },
+    /// A request could outgrow the whole budget of cache.
+    #[error("the prompt and the length limit need {needed} tokens of cache, but its budget is {budget}")]
+    OverBudget {
+        /// Tokens in the pages that it may need.
+        needed: usize,
+        /// Tokens in the budget.
+        budget: usize,
+    },
     /// A request contradicts itself.
     #[error("{0}")]
     Request(String),

@@ -2,7 +2,7 @@
 //!
 //! An [`Engine`] owns a compiled graph and decides what each page of its KV cache holds. It prefills in chunks, reuses
 //! the whole blocks of a prompt that an earlier request computed, and steps any number of [`Generation`]s in one pass.
-//! None of that changes a result.
+//! A [`Batcher`] queues generations, and lets them join and leave at every pass. None of that changes a result.
 //!
 //! ```
 //! use neap_conformance::Interpreter; // or any other backend
@@ -28,6 +28,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod batcher;
 mod cache;
 mod engine;
 mod error;
@@ -37,10 +38,13 @@ mod pass;
 mod prefilled;
 mod sequence;
 mod stats;
+mod watch;
 
+pub use batcher::{Batcher, Limits};
 pub use engine::{Engine, EngineOptions, Memory};
 pub use error::{Error, Result};
 pub use generation::Generation;
 pub use logits::{Logits, LogitsRequest};
 pub use prefilled::Prefilled;
 pub use stats::{Stats, Step, StepStats};
+pub use watch::{Change, ExpertUse, Logprob, Trace, Watch};

@@ -1,14 +1,16 @@
 //! One pass over the network, put together from what several sequences ask for.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::MutexGuard;
 
 use neap_denoise::{Candidate, Confidence, Pass, PickRule, Score};
-use neap_ir::{Pick, Picked, Program, Sampling};
+use neap_ir::{Pick, Picked, Program, Rows, Sampling, TapData};
 
 use crate::engine::Device;
 use crate::sequence::Sequence;
-use crate::{Engine, Result};
+use crate::watch::{Readings, tally};
+use crate::{Engine, Result, Watch};
 
 /// A sequence's part in a pass.
 pub(crate) struct Share {
@@ -18,6 +20,8 @@ pub(crate) struct Share {
     pub final_rows: usize,
     /// Its range of the pass's picks, or `None` for a chunk that stops short of the active block.
     pub picks: Option<Range<usize>>,
+    /// Its index among the batch's sequences.
+    pub index: usize,
 }
 
 impl Share {
@@ -29,18 +33,21 @@ impl Share {
 
 /// Holds the device from the first row added to the last second pick, which reads what the pass left there.
 pub(crate) struct Round<'a> {
+    engine: &'a Engine,
     device: MutexGuard<'a, Device>,
     pickable_ids: u32,
     prefill_chunk: usize,
     prefill_rows: usize,
+    /// Each watched sequence's index, its final rows and what is read for it.
+    watched: Vec<(usize, usize, Watch)>,
 }
 
 impl<'a> Round<'a> {
-    pub fn new(engine: &'a Engine) -> Self {
+    pub fn new(engine: &'a Engine, prefill_chunk: usize) -> Self {
         let mut device = engine.device();
         device.batch.clear();
-        let options = engine.options();
-        Self { device, pickable_ids: options.pickable_ids, prefill_chunk: options.prefill_chunk, prefill_rows: 0 }
+        let pickable_ids = engine.options().pickable_ids;
+        Self { engine, device, pickable_ids, prefill_chunk, prefill_rows: 0, watched: Vec::new() }
     }
 
     pub fn program(&mut self) -> &mut dyn Program {
@@ -78,15 +85,41 @@ impl<'a> Round<'a> {
             batch.picks.extend(pass.scores.iter().map(|score| pick(&score.rule, mask, limit)));
             first..batch.picks.len()
         });
-        Ok(Some(Share { positions, final_rows, picks }))
+        Ok(Some(Share { positions, final_rows, picks, index: batch.sequences.len() - 1 }))
     }
 
-    pub fn run(&mut self) -> Result<Vec<Candidate>> {
+    /// Has the pass read back what `watch` needs, if `share` takes a step.
+    pub fn watch(&mut self, share: &Share, watch: Watch) {
+        if share.picks.is_some() && watch != Watch::default() {
+            self.device.batch.read_taps |= watch.trace;
+            self.device.batch.read_logits |= watch.logprobs.is_some();
+            self.watched.push((share.index, share.final_rows, watch));
+        }
+    }
+
+    /// Returns the picks, and the watched sequences' readings by their index.
+    pub fn run(&mut self) -> Result<(Vec<Candidate>, BTreeMap<usize, Readings>)> {
         if self.rows() == 0 {
-            return Ok(Vec::new());
+            return Ok(Default::default());
         }
         let Device { program, batch } = &mut *self.device;
-        Ok(candidates(&program.run(batch)?.picked))
+        let (output, shared) = (program.run(batch)?, &self.engine.0);
+        let read = |&(index, final_rows, watch): &(usize, usize, Watch)| {
+            let (sequence, mut readings) = (&batch.sequences[index], Readings::default());
+            for ((_, shape), data) in shared.taps.iter().zip(&output.taps) {
+                if let (TapData::Routing(choices), true) = (data, watch.trace) {
+                    let rows = batch.rows_of(sequence, shape.rows);
+                    let active = rows.start + if shape.rows == Rows::All { final_rows } else { 0 };
+                    readings.experts.push(tally(&choices[active * shape.cols..rows.end * shape.cols]));
+                }
+            }
+            if watch.logprobs.is_some() {
+                let logits = |row: usize| output.logits[row * shared.vocabulary..][..shared.vocabulary].to_vec();
+                readings.logits = batch.rows_of(sequence, Rows::Scored).map(logits).collect();
+            }
+            (index, readings)
+        };
+        Ok((candidates(&output.picked), self.watched.iter().map(read).collect()))
     }
 
     /// Picks again for a sequence that scored the positions `scored`, from the pass's pick `first_pick` on.

@@ -59,9 +59,9 @@ impl Prefilled {
         let engine = self.sequence.engine.clone();
         let pass = Pass { tokens: &self.tokens, run_from: 0, start: self.prefix_len, block: 0, step: 0, scores };
         loop {
-            let mut round = Round::new(&engine);
+            let mut round = Round::new(&engine, engine.options().prefill_chunk);
             let share = round.add(&mut self.sequence, &pass, None)?;
-            let picks = round.run()?;
+            let (picks, _) = round.run()?;
             share.iter().for_each(|share| share.commit(&mut self.sequence));
             if self.sequence.committed == self.prefix_len {
                 return Ok(picks);

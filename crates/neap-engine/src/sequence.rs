@@ -11,11 +11,12 @@ pub(crate) struct Sequence {
     pub pages: Vec<u32>,
     /// The leading slots, in whole blocks, that were computed from final tokens. They are never written again.
     pub committed: usize,
+    loan: Option<u64>,
 }
 
 impl Sequence {
     pub fn new(engine: &Engine, block_length: usize) -> Self {
-        Self { engine: engine.clone(), block_length, pages: Vec::new(), committed: 0 }
+        Self { engine: engine.clone(), block_length, pages: Vec::new(), committed: 0, loan: None }
     }
 
     /// Starts an empty sequence from the longest kept prefix of `tokens`.
@@ -43,6 +44,11 @@ impl Sequence {
         Ok(())
     }
 
+    /// Lets other requests share the committed blocks, which `tokens` starts with, while this one runs.
+    pub fn lend(&mut self, tokens: &[u32]) {
+        self.loan = self.engine.cache().lend_prefix(&tokens[..self.committed], self.block_length, &self.pages);
+    }
+
     /// Ends the sequence, whose tokens start with `tokens`, and leaves its committed blocks for later requests.
     pub fn keep(self, tokens: &[u32]) {
         self.engine.cache().keep_prefix(&tokens[..self.committed], self.block_length, &self.pages);
@@ -51,6 +57,10 @@ impl Sequence {
 
 impl Drop for Sequence {
     fn drop(&mut self) {
-        self.engine.cache().release(&self.pages);
+        let mut cache = self.engine.cache();
+        if let Some(loan) = self.loan {
+            cache.end_loan(loan);
+        }
+        cache.release(&self.pages);
     }
 }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use neap_denoise::Draft;
 
+use crate::Trace;
+
 /// One denoising step of one generation.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
@@ -12,6 +14,8 @@ pub struct Step {
     pub draft: Draft,
     /// What it cost.
     pub stats: StepStats,
+    /// What it wrote and which experts it used, if the generation [watches](crate::Generation::watch) for that.
+    pub trace: Option<Trace>,
 }
 
 /// The cost of the pass that made a step.

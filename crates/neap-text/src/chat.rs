@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::stand_ins::StandIns;
-use crate::{Error, Tokenizer, python_json};
+use crate::{Error, Tokenizer, python_json, typescript};
 
 const NAME: &str = "chat_template";
 
@@ -60,6 +60,19 @@ pub struct ChatOptions {
     pub variables: Map<String, Value>,
 }
 
+impl ChatOptions {
+    /// Offers tools, each `{"type": "function", "function": {"name": …, "description": …, "parameters": …}}`. A template
+    /// gets them as they are in `tools`, and as TypeScript declarations in `tools_ts_str`.
+    #[must_use]
+    pub fn with_tools(mut self, tools: &[Value]) -> Self {
+        if !tools.is_empty() {
+            self.variables.insert("tools".into(), tools.into());
+            self.variables.insert("tools_ts_str".into(), typescript::declare(tools).into());
+        }
+        self
+    }
+}
+
 impl Default for ChatOptions {
     fn default() -> Self {
         Self { add_generation_prompt: true, variables: Map::new() }
@@ -96,6 +109,12 @@ impl ChatTemplate {
     pub fn with_token(mut self, variable: &str, token: &str) -> Self {
         self.environment.add_global(variable.to_owned(), token);
         self
+    }
+
+    /// Whether the template shows the model the tools that it is [offered](ChatOptions::with_tools).
+    pub fn reads_tools(&self) -> bool {
+        let variables = self.environment.get_template(NAME).map(|template| template.undeclared_variables(false));
+        variables.is_ok_and(|variables| variables.contains("tools") || variables.contains("tools_ts_str"))
     }
 
     /// The prompt as text, for reading. It can't tell the template's control tokens from typed ones: see [`Self::encode`].

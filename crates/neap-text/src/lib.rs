@@ -1,4 +1,5 @@
 //! Text in and out of a language model: a byte-level BPE [`Tokenizer`], a Jinja [`ChatTemplate`] and a [`TextStream`].
+//! A [`ToolCallReader`] takes tool calls out of the text.
 //!
 //! Users' text stays text. A control token such as `<|role_end|>` that is typed in a message or a prompt is spelled
 //! out in ordinary tokens, and only the template's own become control ids.
@@ -29,10 +30,13 @@ mod python_json;
 mod stand_ins;
 mod stream;
 mod tokenizer;
+mod tools;
+mod typescript;
 
 pub use chat::{ChatOptions, ChatTemplate, Message};
 pub use stream::TextStream;
 pub use tokenizer::Tokenizer;
+pub use tools::{ToolCall, ToolCallReader};
 
 /// Why a tokenizer or template could not be built or used.
 #[derive(Debug, thiserror::Error)]

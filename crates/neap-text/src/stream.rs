@@ -12,6 +12,8 @@ use crate::Tokenizer;
 pub struct TextStream {
     tokenizer: Tokenizer,
     stops: Vec<StopString>,
+    /// Special tokens that are written out.
+    shown: Vec<u32>,
     /// The bytes of a character that is not yet whole.
     partial: Vec<u8>,
     /// Whole characters that have not been given out.
@@ -28,11 +30,19 @@ impl TextStream {
         Self {
             tokenizer: tokenizer.clone(),
             stops,
+            shown: Vec::new(),
             partial: Vec::new(),
             held: VecDeque::new(),
             tokens_read: 0,
             stopped: false,
         }
+    }
+
+    /// Writes out those of `tokens` that the tokenizer has, even where they are special.
+    #[must_use]
+    pub fn showing(mut self, tokens: &[&str]) -> Self {
+        self.shown.extend(tokens.iter().filter_map(|token| self.tokenizer.token_id(token)));
+        self
     }
 
     /// Reads more tokens, and returns the text that is now certain. Tokens after a stop string are ignored.
@@ -42,7 +52,8 @@ impl TextStream {
                 break;
             }
             self.tokens_read += 1;
-            self.partial.extend(self.tokenizer.visible_bytes(id));
+            let spell = if self.shown.contains(&id) { Tokenizer::token_bytes } else { Tokenizer::visible_bytes };
+            self.partial.extend(spell(&self.tokenizer, id));
             self.read_bytes(self.partial.len() - unfinished_len(&self.partial));
         }
         let in_doubt = if self.stopped { 0 } else { self.stops.iter().map(|stop| stop.matched).max().unwrap_or(0) };

@@ -31,6 +31,15 @@ pub enum Error {
     /// The engine refused the request, or its device failed.
     #[error(transparent)]
     Engine(#[from] neap_engine::Error),
+    /// The scheduler has as many requests as it accepts. A later try may succeed.
+    #[error("the queue is full: at most {capacity} requests are accepted at once")]
+    Busy {
+        /// How many it accepts, running and queued.
+        capacity: usize,
+    },
+    /// The request's pass panicked, or its error was already reported.
+    #[error("the request failed before its answer was complete")]
+    Abandoned,
     /// A setting of the builder or the request has a value that it can't take.
     #[error("{0}")]
     Setting(String),

@@ -1,15 +1,27 @@
 //! Answering requests.
 
-use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 
 use neap_denoise::SpecialIds;
+use neap_engine::{Batcher, Generation, Limits};
 use neap_llada2::TokenIds;
 
-use crate::{Answer, Model, Prompt, Request, Result, Stream, Update};
+use crate::{Answer, Error, Model, Prompt, Request, Result, Stream, Update};
 
-/// How many of a batch's requests run at once. More would take more memory, and share the weights little better.
-const MOST_AT_ONCE: usize = 16;
+/// One of a batch's requests, and where its answer goes.
+struct Member<'a>(Stream, &'a mut Result<Answer>);
+
+impl AsRef<Generation> for Member<'_> {
+    fn as_ref(&self) -> &Generation {
+        &self.0.generation
+    }
+}
+
+impl AsMut<Generation> for Member<'_> {
+    fn as_mut(&mut self) -> &mut Generation {
+        &mut self.0.generation
+    }
+}
 
 impl Model {
     /// Answers a request.
@@ -20,7 +32,7 @@ impl Model {
     /// Checks a request, and returns it ready to be stepped.
     pub fn stream(&self, request: impl Into<Request>) -> Result<Stream> {
         let request = request.into();
-        let prompt = self.encode(&request.prompt)?;
+        let prompt = self.0.text.encode(&request.prompt, &request.tools)?;
         let reader = self.0.text.reader(&request.stop)?;
         let ids = self.special_ids(&request)?;
         let hidden = self.0.special.iter().flat_map(|own| own.ends.iter().chain(&own.role_end)).copied().collect();
@@ -30,7 +42,8 @@ impl Model {
         // 32 bits, so that it survives a JSON reader that keeps numbers as f64.
         let seed = *options.seed.get_or_insert_with(|| if samples { RandomState::new().hash_one(()) >> 32 } else { 0 });
         let generation = self.0.engine.start(request.decoder.unwrap_or(self.decoder()), &prompt, &options, ids)?;
-        Ok(Stream::new(generation, reader, hidden, seed))
+        let stream = Stream::new(generation.watch(request.watch), reader, hidden, seed);
+        Ok(if request.tools.is_empty() { stream } else { stream.reading_tool_calls() })
     }
 
     /// Runs one pass that all of `streams` share, so that the weights are read once, and returns each one's step.
@@ -42,29 +55,26 @@ impl Model {
 
     /// Answers several requests in shared passes. Each answer, or error, is the one that its request would get alone.
     pub fn generate_batch(&self, requests: impl IntoIterator<Item = impl Into<Request>>) -> Vec<Result<Answer>> {
-        let mut waiting = requests.into_iter().enumerate();
-        let (mut running, mut answers) = (Vec::new(), BTreeMap::new());
-        loop {
-            while running.len() < MOST_AT_ONCE
-                && let Some((index, request)) = waiting.next()
-            {
-                match self.stream(request) {
-                    Ok(stream) => running.push((index, stream)),
-                    Err(error) => _ = answers.insert(index, Err(error)),
-                }
-            }
-            if running.is_empty() {
-                return answers.into_values().collect();
-            }
-            let steps = self.step_together(&mut Vec::from_iter(running.iter_mut().map(|(_, stream)| stream)));
-            for ((index, stream), step) in std::mem::take(&mut running).into_iter().zip(steps) {
-                if step.is_ok() && stream.finish_reason().is_none() {
-                    running.push((index, stream));
-                } else {
-                    answers.insert(index, step.and_then(|_| stream.finish()));
-                }
+        let streams: Vec<_> = requests.into_iter().map(|request| self.stream(request)).collect();
+        let mut answers: Vec<_> = streams.iter().map(|_| Err(Error::Abandoned)).collect();
+        // No stream is being read, so none minds waiting for a whole chunk of prefill.
+        let limits = Limits { shared_prefill_rows: usize::MAX, ..Limits::new(self.context()) };
+        let mut batcher = Batcher::new(&self.0.engine, limits);
+        for (stream, answer) in streams.into_iter().zip(&mut answers) {
+            match stream {
+                Ok(stream) => batcher.push(Member(stream, answer)),
+                Err(error) => *answer = Err(error),
             }
         }
+        while !batcher.is_empty() {
+            batcher.step(|Member(stream, answer), step| match step.map(|step| stream.absorb(step).finish_reason) {
+                Ok(None) => {}
+                Ok(Some(_)) => **answer = Ok(stream.answer.clone()),
+                Err(error) => **answer = Err(error.into()),
+            });
+        }
+        drop(batcher);
+        answers
     }
 
     fn special_ids(&self, request: &Request) -> Result<SpecialIds> {

@@ -12,35 +12,42 @@
 //! ```
 //!
 //! A [`Builder`] loads a [`Model`], which answers a [`Request`] whole or as a [`Stream`] of steps. A [`Checkpoint`]
-//! describes a model without loading it, and [`quantize`] converts one to GGUF.
+//! describes a model without loading it, and [`quantize`] converts one to GGUF. A [`Scheduler`] batches
+//! the requests of many threads or async tasks.
 
 mod builder;
 mod device;
 mod error;
 mod generate;
+mod job;
 mod model;
 mod request;
+mod scheduler;
 mod stream;
 mod text;
 
 pub use builder::Builder;
 pub use device::Device;
 pub use error::{Error, Result};
+pub use job::Job;
 pub use model::Model;
 pub use request::{Prompt, Request};
+pub use scheduler::{Load, Scheduler};
 pub use stream::{Answer, Stream, Update};
 
 pub use neap_denoise::{
     Candidate, DEFAULT_BLOCK_LENGTH, DEFAULT_GEN_LENGTH, DecoderKind, Draft, FinishReason, Options, Preset, Slot,
 };
-pub use neap_engine::{Logits, LogitsRequest, Memory, Prefilled, Stats, StepStats};
+pub use neap_engine::{
+    Change, ExpertUse, Limits, Logits, LogitsRequest, Logprob, Memory, Prefilled, Stats, StepStats, Trace,
+};
 pub use neap_ir::{Choice, Heads, Limit, OpProfile, Precision, TapData};
 pub use neap_llada2::{
     Bytes, Checkpoint, Config, EXPERTS_TAP, Format, LAYER_INPUT_TAP, Mix, Moe, Progress, QuantizeOptions, Release,
     Rope, Size, SpecialTokens, Summary, TokenIds, Yarn, quantize,
 };
 pub use neap_quant::{DType, HostTensor};
-pub use neap_text::{ChatOptions, ChatTemplate, Message, Tokenizer};
+pub use neap_text::{ChatOptions, ChatTemplate, Message, Tokenizer, ToolCall};
 
 #[cfg(feature = "hub")]
 pub use neap_hub as hub;

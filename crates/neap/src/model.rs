@@ -46,7 +46,7 @@ impl Model {
 
     /// The token ids that the model is given for `prompt`.
     pub fn encode(&self, prompt: &Prompt) -> Result<Vec<u32>> {
-        self.0.text.encode(prompt)
+        self.0.text.encode(prompt, &[])
     }
 
     /// The tokenizer, if the checkpoint has one.

@@ -1,7 +1,9 @@
 //! What to generate, and how.
 
 use neap_denoise::{DecoderKind, Options, Preset};
+use neap_engine::Watch;
 use neap_text::Message;
+use serde_json::Value;
 
 /// What the model is given. A string converts to one message from the user.
 #[derive(Debug, Clone, PartialEq)]
@@ -55,6 +57,9 @@ pub struct Request {
     pub end_ids: Option<Vec<u32>>,
     /// The mask token. Default: the checkpoint's.
     pub mask_id: Option<u32>,
+    /// Functions that the model may call, as OpenAI's API describes them. The prompt must be messages.
+    pub tools: Vec<Value>,
+    pub(crate) watch: Watch,
 }
 
 impl<P: Into<Prompt>> From<P> for Request {
@@ -78,7 +83,16 @@ impl Request {
     /// A request with the defaults.
     pub fn new(prompt: impl Into<Prompt>) -> Self {
         let (prompt, options) = (prompt.into(), Options::default());
-        Self { prompt, decoder: None, options, stop: Vec::new(), end_ids: None, mask_id: None }
+        Self {
+            prompt,
+            decoder: None,
+            options,
+            stop: Vec::new(),
+            end_ids: None,
+            mask_id: None,
+            tools: Vec::new(),
+            watch: Watch::default(),
+        }
     }
 
     /// Uses another decoder than the checkpoint's.
@@ -110,6 +124,27 @@ impl Request {
     #[must_use]
     pub fn mask_id(self, id: u32) -> Self {
         Self { mask_id: Some(id), ..self }
+    }
+
+    /// Offers a tool: `{"type": "function", "function": {"name": …, "description": …, "parameters": …}}`.
+    #[must_use]
+    pub fn tool(mut self, tool: Value) -> Self {
+        self.tools.push(tool);
+        self
+    }
+
+    /// Records each token's [`Logprob`](crate::Logprob), with the `top` likeliest tokens.
+    #[must_use]
+    pub fn logprobs(mut self, top: usize) -> Self {
+        self.watch.logprobs = Some(top);
+        self
+    }
+
+    /// Gives each step a [`Trace`](crate::Trace).
+    #[must_use]
+    pub fn trace(mut self) -> Self {
+        self.watch.trace = true;
+        self
     }
 
     option_setters! {

@@ -1,8 +1,8 @@
 //! A generation under way, and its result.
 
 use neap_denoise::{Draft, FinishReason};
-use neap_engine::{Generation, Stats, Step, StepStats};
-use neap_text::TextStream;
+use neap_engine::{Generation, Logprob, Stats, Step, StepStats, Trace};
+use neap_text::{TextStream, ToolCall, ToolCallReader};
 
 use crate::Result;
 
@@ -14,6 +14,12 @@ pub struct Update {
     pub text: String,
     /// Tokens that became final in this step. They join to the answer's tokens.
     pub tokens: Vec<u32>,
+    /// One for each of `tokens`, if the request [asked](crate::Request::logprobs).
+    pub logprobs: Vec<Logprob>,
+    /// The calls that this step completed, if the request has tools. They are not in the text.
+    pub tool_calls: Vec<ToolCall>,
+    /// What the step wrote and which experts it used, if the request [asked](crate::Request::trace).
+    pub trace: Option<Trace>,
     /// The active block before and after the step, with its candidates and confidences. Later steps may change it.
     pub draft: Draft,
     /// What the step cost.
@@ -30,12 +36,28 @@ pub struct Answer {
     pub text: String,
     /// The generated ids, without the end token. A stop string's own tokens are the last ones.
     pub tokens: Vec<u32>,
+    /// One for each of `tokens`, if the request [asked](crate::Request::logprobs).
+    pub logprobs: Vec<Logprob>,
+    /// The calls that the model made, if the request has tools. They are not in the text.
+    pub tool_calls: Vec<ToolCall>,
     /// Why it ended.
     pub finish_reason: FinishReason,
     /// The seed that gives this answer again.
     pub seed: u64,
     /// Its steps and timings.
     pub stats: Stats,
+}
+
+impl Answer {
+    /// Adds a step, after which the cost is `stats`.
+    pub(crate) fn extend(&mut self, update: &Update, stats: Stats) {
+        self.text += &update.text;
+        self.tokens.extend(&update.tokens);
+        self.logprobs.extend_from_slice(&update.logprobs);
+        self.tool_calls.extend_from_slice(&update.tool_calls);
+        self.finish_reason = update.finish_reason.unwrap_or(self.finish_reason);
+        self.stats = stats;
+    }
 }
 
 /// A generation that the caller steps, by [`step`](Self::step) or as an iterator. Nothing runs between steps, and
@@ -48,15 +70,30 @@ pub struct Stream {
     reader: Option<TextStream>,
     /// Ends of turn and of text, which never show even where they don't end the answer.
     hidden: Vec<u32>,
-    seed: u64,
-    text: String,
-    token_count: usize,
+    /// Present when the request has tools.
+    calls: Option<ToolCallReader>,
+    /// So far. Its finish reason means nothing until the last step.
+    pub(crate) answer: Answer,
     failed: bool,
 }
 
 impl Stream {
     pub(crate) fn new(generation: Generation, reader: Option<TextStream>, hidden: Vec<u32>, seed: u64) -> Self {
-        Self { generation, reader, hidden, seed, text: String::new(), token_count: 0, failed: false }
+        let answer = Answer {
+            text: String::new(),
+            tokens: Vec::new(),
+            logprobs: Vec::new(),
+            tool_calls: Vec::new(),
+            finish_reason: FinishReason::Length,
+            seed,
+            stats: generation.stats(),
+        };
+        Self { generation, reader, hidden, calls: None, answer, failed: false }
+    }
+
+    pub(crate) fn reading_tool_calls(self) -> Self {
+        let reader = self.reader.map(|reader| reader.showing(&ToolCallReader::MARKERS));
+        Self { reader, calls: Some(ToolCallReader::default()), ..self }
     }
 
     /// Takes one denoising step, after any prefill that it needs. Returns `None` once the answer has ended.
@@ -66,13 +103,8 @@ impl Stream {
 
     /// Takes whatever steps remain, and returns the whole answer.
     pub fn finish(mut self) -> Result<Answer> {
-        loop {
-            if let Some(finish_reason) = self.finish_reason() {
-                let (tokens, stats) = (self.tokens().to_vec(), self.stats());
-                return Ok(Answer { text: self.text, tokens, finish_reason, seed: self.seed, stats });
-            }
-            self.step()?;
-        }
+        while self.step()?.is_some() {}
+        Ok(self.answer)
     }
 
     /// The prompt's token ids.
@@ -82,12 +114,12 @@ impl Stream {
 
     /// The final text so far.
     pub fn text(&self) -> &str {
-        &self.text
+        &self.answer.text
     }
 
     /// The final tokens so far.
     pub fn tokens(&self) -> &[u32] {
-        &self.generation.tokens()[..self.token_count]
+        &self.answer.tokens
     }
 
     /// The tokens that end this answer.
@@ -115,20 +147,29 @@ impl Stream {
     }
 
     /// Reads the tokens that `step` made final, as far as a stop string.
-    pub(crate) fn absorb(&mut self, Step { draft, stats, .. }: Step) -> Update {
-        let (first_token, first_byte) = (self.token_count, self.text.len());
-        while let Some(&token) = self.generation.tokens().get(self.token_count).filter(|_| !self.is_stopped()) {
-            self.token_count += 1;
+    pub(crate) fn absorb(&mut self, Step { draft, stats, trace, .. }: Step) -> Update {
+        let (first, mut tokens, mut text) = (self.answer.tokens.len(), Vec::new(), String::new());
+        while let Some(&token) = self.generation.tokens().get(first + tokens.len()).filter(|_| !self.is_stopped()) {
+            tokens.push(token);
             if let Some(reader) = self.reader.as_mut().filter(|_| !self.hidden.contains(&token)) {
-                self.text += &reader.push(&[token]);
+                text += &reader.push(&[token]);
             }
         }
-        if self.finish_reason().is_some() {
+        let finish_reason = self.finish_reason();
+        if finish_reason.is_some() {
             self.generation.stop();
-            self.text.extend(self.reader.as_mut().map(TextStream::finish));
+            text.extend(self.reader.as_mut().map(TextStream::finish));
         }
-        let (text, tokens) = (self.text[first_byte..].to_owned(), self.tokens()[first_token..].to_vec());
-        Update { text, tokens, draft, stats, finish_reason: self.finish_reason() }
+        let mut tool_calls = Vec::new();
+        if let Some(calls) = &mut self.calls {
+            (text, tool_calls) = calls.push(&text);
+            text.extend(finish_reason.map(|_| calls.finish()));
+        }
+        let logprobs = self.generation.logprobs().get(first..first + tokens.len()).unwrap_or_default().to_vec();
+        let finish_reason = self.finish_reason();
+        let update = Update { text, tokens, logprobs, tool_calls, trace, draft, stats, finish_reason };
+        self.answer.extend(&update, self.stats());
+        update
     }
 }
 

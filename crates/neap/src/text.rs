@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use neap_llada2::{Checkpoint, TokenizerData, Vocabulary};
 use neap_text::{ChatOptions, ChatTemplate, TextStream, Tokenizer};
+use serde_json::Value;
 
 use crate::{Error, Prompt, Result};
 
@@ -54,19 +55,25 @@ impl Text {
         self.template.as_ref().map_err(|reason| self.unusable(reason))
     }
 
-    pub fn encode(&self, prompt: &Prompt) -> Result<Vec<u32>> {
+    pub fn encode(&self, prompt: &Prompt, tools: &[Value]) -> Result<Vec<u32>> {
         let tokenizer = self
             .tokenizer()
             .ok_or_else(|| self.unusable("the model has no tokenizer, so give the prompt as token ids"));
         match prompt {
+            Prompt::Ids(_) | Prompt::Completion(_) if !tools.is_empty() => {
+                Err(Error::Setting("tools need a prompt that is messages".into()))
+            }
             Prompt::Ids(ids) => Ok(ids.clone()),
             Prompt::Completion(text) => Ok(tokenizer?.encode(text)?),
             Prompt::Messages(messages) if messages.is_empty() => {
                 Err(Error::Setting("the prompt has no messages".into()))
             }
             Prompt::Messages(messages) => {
-                let tokenizer = tokenizer?;
-                Ok(self.template()?.encode(tokenizer, messages, &ChatOptions::default())?)
+                let (tokenizer, template) = (tokenizer?, self.template()?);
+                if !tools.is_empty() && !template.reads_tools() {
+                    return Err(Error::Setting("tools are not supported by this model's chat template".into()));
+                }
+                Ok(template.encode(tokenizer, messages, &ChatOptions::default().with_tools(tools))?)
             }
         }
     }
