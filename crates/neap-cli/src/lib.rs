@@ -8,6 +8,7 @@ pub mod model;
 mod pull;
 mod quantize;
 mod run;
+mod serve;
 pub mod terminal;
 
 use std::process::ExitCode;
@@ -22,6 +23,7 @@ enum Command {
     Run(Box<run::Args>),
     Chat(Box<chat::Args>),
     Pull(pull::Args),
+    Serve(Box<serve::Args>),
     Bench(bench::Args),
     Quantize(quantize::Args),
     Inspect(inspect::Args),
@@ -35,6 +37,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(*args, started),
         Command::Chat(args) => chat::run(&args),
         Command::Pull(args) => pull::run(&args),
+        Command::Serve(args) => serve::run(*args),
         Command::Bench(args) => bench::run(&args, started),
         Command::Quantize(args) => quantize::run(&args),
         Command::Inspect(args) => inspect::run(&args),

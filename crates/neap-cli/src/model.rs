@@ -59,8 +59,19 @@ impl ModelArgs {
         self.model.is_none()
     }
 
-    /// Says so if the model is the toy, and says where it runs unless that is plain from `--device`.
+    /// What to call the model, without the folders that it is in.
+    pub fn name(&self) -> String {
+        let Some(path) = &self.model else { return "toy".into() };
+        let name = if path.exists() { path.file_name() } else { None };
+        name.unwrap_or(path.as_os_str()).to_string_lossy().trim_end_matches(".gguf").to_owned()
+    }
+
     pub fn load(&self, profile: bool) -> neap::Result<Model> {
+        self.load_with(|builder| builder.profile(profile))
+    }
+
+    /// Says so if the model is the toy, and says where it runs unless that is plain from `--device`.
+    pub fn load_with(&self, adjust: impl FnOnce(Builder) -> Builder) -> neap::Result<Model> {
         let mut builder = self.model.as_deref().map(pull::locate).transpose()?.map_or_else(toy, Builder::from_path);
         if self.is_toy() {
             terminal::note(TOY_NOTICE);
@@ -74,7 +85,7 @@ impl ModelArgs {
         if let Some(layers) = self.max_layers {
             builder = builder.max_layers(layers);
         }
-        let model = builder.device(self.device).precision(self.precision.into()).profile(profile).load()?;
+        let model = adjust(builder.device(self.device).precision(self.precision.into())).load()?;
         if self.device != Device::Cpu {
             terminal::note(format!("Running on {}.", model.device_description()));
         }
