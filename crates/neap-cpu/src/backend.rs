@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use neap_ir::{Backend, CompileOptions, Graph, Program};
+use neap_ir::{Backend, CompileOptions, ExpertPool, Graph, Program};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::isa::InstructionSet;
@@ -38,6 +38,7 @@ pub struct CpuBackend {
     pub(crate) helpers: Option<Arc<ThreadPool>>,
     isa: InstructionSet,
     distrusted: Vec<InstructionSet>,
+    experts: Option<Arc<dyn ExpertPool>>,
 }
 
 impl CpuBackend {
@@ -59,7 +60,12 @@ impl CpuBackend {
             Some(isa) => (isa, Vec::new()),
             None => first_trusted(InstructionSet::available(), self_check::passes),
         };
-        Ok(Self { helpers, isa, distrusted })
+        Ok(Self { helpers, isa, distrusted, experts: None })
+    }
+
+    /// Has the program that it compiles take its routed experts from `pool`, which was made for the same graph.
+    pub fn with_experts(self, pool: Arc<dyn ExpertPool>) -> Self {
+        Self { experts: Some(pool), ..self }
     }
 
     /// The threads that work on a pass.
@@ -91,7 +97,7 @@ impl Backend for CpuBackend {
     }
 
     fn compile(&self, graph: &Graph, options: CompileOptions) -> neap_ir::Result<Box<dyn Program>> {
-        Ok(Box::new(CpuProgram::new(self.helpers.clone(), self.isa, graph, options)))
+        Ok(Box::new(CpuProgram::new(self.helpers.clone(), self.isa, graph, options).with_experts(self.experts.clone())))
     }
 }
 
@@ -103,7 +109,7 @@ mod tests {
     fn kernels_that_fail_their_check_are_passed_over_and_named() {
         let sets = vec![InstructionSet::WIDE, InstructionSet::PORTABLE];
         let (isa, distrusted) = first_trusted(sets, |isa| isa.to_string() == "portable");
-        let description = CpuBackend { helpers: None, isa, distrusted }.description();
+        let description = CpuBackend { helpers: None, isa, distrusted, experts: None }.description();
         assert_eq!(description, "CPU (portable, 1 thread; portable, 16 lanes failed its self-check)");
     }
 

@@ -28,6 +28,7 @@ mod buffer;
 mod cache;
 #[cfg(test)]
 mod conformance;
+mod host;
 mod isa;
 mod limits;
 mod matmul;

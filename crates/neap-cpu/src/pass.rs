@@ -1,9 +1,12 @@
 //! Runs a graph's nodes in order, over the buffers that the plan gives their values.
 
 use std::mem::take;
+use std::sync::Arc;
 use std::time::Instant;
 
-use neap_ir::{Batch, BufferPlan, Choice, Graph, Kind, Node, Op, OpProfile, Output, Pick, TapData, Value};
+use neap_ir::{
+    Batch, BufferPlan, Choice, ExpertPool, Graph, Kind, Node, Op, OpProfile, Output, Pick, Result, TapData, Value,
+};
 
 use crate::buffer::Buffer;
 use crate::cache::Cache;
@@ -11,6 +14,7 @@ use crate::ops::attention::{Attention, Share};
 use crate::ops::feed_forward::{self, FeedForward};
 use crate::ops::head::{self, Head};
 use crate::ops::linear::{Linear, Products};
+use crate::ops::pooled;
 use crate::ops::route::{self, Route};
 use crate::ops::rowwise::{self, Rope, Turns};
 use crate::workspace::Context;
@@ -28,6 +32,7 @@ pub(crate) struct State {
     pub(crate) cache: Cache,
     pub(crate) output: Output,
     pub(crate) profile: Option<Vec<OpProfile>>,
+    pub(crate) experts: Option<Arc<dyn ExpertPool>>,
     plan: BufferPlan,
     slots: Vec<Slot>,
     turns: Turns,
@@ -35,6 +40,7 @@ pub(crate) struct State {
     shares: Vec<Share>,
     route: route::Space,
     feed_forward: feed_forward::Space,
+    pooled: pooled::Space,
     head: head::Space,
     repicked: Buffer,
 }
@@ -54,6 +60,8 @@ impl State {
             shares: Vec::new(),
             route: route::Space::default(),
             feed_forward: feed_forward::Space::default(),
+            experts: None,
+            pooled: pooled::Space::default(),
             head: head::Space::default(),
             repicked: Buffer::default(),
         }
@@ -61,12 +69,12 @@ impl State {
 
     pub(crate) fn scratch_bytes(&self) -> usize {
         let buffers = self.slots.iter().map(|slot| &slot.floats).chain([&self.route.scores, &self.repicked]);
-        let spaces = self.products.inputs.bytes() + self.feed_forward.bytes() + self.head.bytes();
+        let spaces = self.products.inputs.bytes() + self.feed_forward.bytes() + self.pooled.bytes() + self.head.bytes();
         buffers.map(Buffer::bytes).sum::<usize>() + spaces + self.output.logits.capacity() * size_of::<f32>()
     }
 
     /// `batch` has been checked.
-    pub(crate) fn run(&mut self, context: &Context<'_>, batch: &Batch) {
+    pub(crate) fn run(&mut self, context: &Context<'_>, batch: &Batch) -> Result<()> {
         self.output.picked.clear();
         // Logits can take gigabytes, so their memory isn't kept for a pass that reads none.
         self.output.logits.clear();
@@ -82,7 +90,7 @@ impl State {
         }
         for index in 0..self.graph.nodes_for(batch).len() {
             let start = Instant::now();
-            self.run_node(context, batch, index);
+            self.run_node(context, batch, index)?;
             let (node, cost) = (&self.graph.nodes()[index], context.cost.take());
             if let Some(profile) = &mut self.profile {
                 cost.record(profile, node.op.name(), start.elapsed());
@@ -97,6 +105,7 @@ impl State {
                 }
             }
         }
+        Ok(())
     }
 
     /// Runs the head again on some of the last pass's `rows`, which no later op has overwritten.
@@ -113,7 +122,7 @@ impl State {
         Head { weight, picks, logits: None }.run(context, (&mut self.products, &mut self.head), selected, picked);
     }
 
-    fn run_node(&mut self, context: &Context<'_>, batch: &Batch, index: usize) {
+    fn run_node(&mut self, context: &Context<'_>, batch: &Batch, index: usize) -> Result<()> {
         let Self { graph, cache, output, plan, slots, turns, products, .. } = self;
         let node = &graph.nodes()[index];
         let mut slot = node.output.map(|value| take(&mut slots[plan.buffer_of(value)])).unwrap_or_default();
@@ -157,7 +166,13 @@ impl State {
                     residual: residual.as_ref().map(floats),
                     hidden: shape.cols,
                 };
-                feed_forward.run(context, (products, &mut self.feed_forward), floats(input), out);
+                match self.experts.as_deref().zip(routed.as_ref().map(|routed| routed.layer)) {
+                    Some(layer) => {
+                        let spaces = (products, &mut self.feed_forward, &mut self.pooled);
+                        feed_forward.run_pooled(context, layer, spaces, floats(input), out)?;
+                    }
+                    None => feed_forward.run(context, (products, &mut self.feed_forward), floats(input), out),
+                }
             }
             Op::Add { left, right } => rowwise::add(floats(left), floats(right), out),
             Op::Select { input } => rowwise::select(floats(input), shape.cols, &batch.scored, out),
@@ -170,5 +185,6 @@ impl State {
         if let Some(value) = node.output {
             slots[plan.buffer_of(value)] = slot;
         }
+        Ok(())
     }
 }

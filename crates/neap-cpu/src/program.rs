@@ -1,6 +1,8 @@
 use std::sync::Arc;
 
-use neap_ir::{Batch, CompileOptions, Graph, MemoryUse, OpProfile, Output, Pick, Picked, Precision, Program, Result};
+use neap_ir::{
+    Batch, CompileOptions, ExpertPool, Graph, MemoryUse, OpProfile, Output, Pick, Picked, Precision, Program, Result,
+};
 use rayon::ThreadPool;
 
 use crate::cache::Cache;
@@ -55,6 +57,11 @@ impl CpuProgram {
             repicked: Vec::new(),
         }
     }
+
+    pub(crate) fn with_experts(mut self, pool: Option<Arc<dyn ExpertPool>>) -> Self {
+        self.state.experts = pool;
+        self
+    }
 }
 
 impl Program for CpuProgram {
@@ -68,7 +75,8 @@ impl Program for CpuProgram {
 
     fn submit(&mut self, batch: &Batch) -> Result<()> {
         batch.check(&self.state.graph, self.state.cache.page_count())?;
-        self.runner.run(|context| self.state.run(context, batch));
+        self.scored = 0;
+        self.runner.run(|context| self.state.run(context, batch))?;
         self.scored = batch.scored.len();
         Ok(())
     }

@@ -3,9 +3,11 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use neap_ir::{Backend, Batch, CompileOptions, Graph, Op, OpProfile, PAGE_SLOTS, Program, Shape};
+use neap_experts::ExpertStore;
+use neap_ir::{Backend, Batch, CompileOptions, Graph, Op, OpProfile, PAGE_SLOTS, Shape};
 
 use crate::cache::Cache;
+use crate::runner::Runner;
 use crate::{Error, Result};
 
 /// How an [`Engine`] runs. Only `compile` and `pickable_ids` can change a result.
@@ -63,7 +65,7 @@ pub(crate) struct Shared {
 }
 
 pub(crate) struct Device {
-    pub program: Box<dyn Program>,
+    pub program: Runner,
     /// Kept for its allocations.
     pub batch: Batch,
 }
@@ -83,10 +85,20 @@ impl Engine {
             taps: graph.taps().iter().map(|tap| (tap.name.clone(), graph.shape(tap.value))).collect(),
             routed_block: router_blocks.max().unwrap_or(1),
             page_bytes: page_elements * options.compile.precision.cache_type(graph).block_bytes(),
-            device: Mutex::new(Device { program: backend.compile(graph, options.compile)?, batch: Batch::default() }),
+            device: Mutex::new(Device {
+                program: Runner::new(backend.compile(graph, options.compile)?),
+                batch: Batch::default(),
+            }),
             next_in_line: Mutex::new(()),
             cache: Mutex::new(Cache::new(options.prefix_cache_tokens)),
         })))
+    }
+
+    /// Tells `store`, which the backend was given too, about every pass, and reports its counters in each step.
+    #[must_use]
+    pub fn with_experts(self, store: Arc<ExpertStore>) -> Self {
+        self.device().program.experts = Some(store);
+        self
     }
 
     /// The options in use.
@@ -101,8 +113,8 @@ impl Engine {
 
     /// The memory in use. It waits for a pass that is under way.
     pub fn memory(&self) -> Memory {
-        let device = self.device();
-        let allocated = device.program.memory();
+        let mut device = self.device();
+        let allocated = device.program.as_mut().memory();
         let (running, kept) = self.cache().pages_in_use();
         Memory {
             cache: allocated.cache,
@@ -119,7 +131,7 @@ impl Engine {
 
     /// What each kind of op has cost since the last call. It is empty unless the graph was compiled for profiling.
     pub fn take_profile(&self) -> Vec<OpProfile> {
-        self.device().program.take_profile()
+        self.device().program.as_mut().take_profile()
     }
 
     /// A panic in one request's pass leaves nothing that the next pass reads, so the lock's poison is ignored.

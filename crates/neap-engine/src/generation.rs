@@ -18,6 +18,7 @@ pub struct Generation {
     decoder: Decoder,
     state: State,
     stats: Stats,
+    refresh: Option<bool>,
     watcher: Watcher,
 }
 
@@ -38,7 +39,14 @@ impl Engine {
         let decoder = Decoder::new(kind, prompt, options, ids, self.options().context)?;
         self.check_block_length(decoder.block_length())?;
         let stats = Stats { prompt_tokens: prompt.len(), ..Stats::default() };
-        Ok(Generation { engine: self.clone(), decoder, state: State::Waiting, stats, watcher: Watcher::default() })
+        Ok(Generation {
+            engine: self.clone(),
+            decoder,
+            state: State::Waiting,
+            stats,
+            refresh: None,
+            watcher: Watcher::default(),
+        })
     }
 
     /// Runs one pass that all of `generations` share, and returns what it did for each.
@@ -94,6 +102,11 @@ impl Generation {
             }
         }
         Ok(None)
+    }
+
+    /// Makes its later steps refresh the GPU's experts (`true`) or move none (`false`). `None` leaves it to the policy.
+    pub fn set_refresh(&mut self, refresh: Option<bool>) {
+        self.refresh = refresh;
     }
 
     /// Ends the generation here. Unlike dropping it, this leaves its finished blocks for later requests to reuse.
@@ -174,6 +187,7 @@ impl Generation {
         }
         let State::Running(sequence) = &mut self.state else { return Ok(None) };
         let share = round.add(sequence, &pass, Some(self.decoder.ids().mask))?;
+        share.iter().for_each(|_| round.set_refresh(self.refresh));
         Ok(share.inspect(|share| round.watch(share, self.watcher.watch)))
     }
 
@@ -196,6 +210,7 @@ impl Generation {
             prefill_rows,
             commit_rows: share.final_rows - prefill_rows,
             batch_rows: round.rows(),
+            offload: round.offload(),
             ..StepStats::default()
         };
         let Some(own) = share.picks.clone() else {

@@ -36,6 +36,7 @@ mod generation;
 mod logits;
 mod pass;
 mod prefilled;
+mod runner;
 mod sequence;
 mod stats;
 mod watch;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::MutexGuard;
 
 use neap_denoise::{Candidate, Confidence, Pass, PickRule, Score};
+use neap_experts::{Counters, Phase};
 use neap_ir::{Pick, Picked, Program, Rows, Sampling, TapData};
 
 use crate::engine::Device;
@@ -58,6 +59,16 @@ impl<'a> Round<'a> {
         self.device.batch.tokens.len()
     }
 
+    /// Overrides the refresh interval for the sequence that was added last.
+    pub fn set_refresh(&mut self, refresh: Option<bool>) {
+        self.device.program.phases.last_mut().into_iter().for_each(|phase| phase.refresh = refresh);
+    }
+
+    /// What the experts cost in the pass that has run.
+    pub fn offload(&self) -> Counters {
+        self.device.program.counters
+    }
+
     /// Adds as much of `pass` as there is room for. `None` means that other prompts have taken all the room.
     pub fn add(&mut self, sequence: &mut Sequence, pass: &Pass, mask: Option<u32>) -> Result<Option<Share>> {
         let block = sequence.block_length;
@@ -74,6 +85,9 @@ impl<'a> Round<'a> {
         // All of a long prompt's pages are taken at once, so that the cache grows once and a shortage shows early.
         sequence.reserve(self.program(), pass.tokens.len())?;
         self.prefill_rows += if is_prefill { final_rows } else { 0 };
+
+        let phase = Phase { block: pass.block, step: pass.step, prefill: is_prefill, refresh: None };
+        self.device.program.phases.push(phase);
 
         let is_whole = final_rows == pending;
         let positions = from..if is_whole { pass.tokens.len() } else { from + final_rows };

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use neap_denoise::Draft;
+use neap_experts::Counters;
 
 use crate::Trace;
 
@@ -36,6 +37,8 @@ pub struct StepStats {
     pub repicked_rows: usize,
     /// The rows of all generations in the pass.
     pub batch_rows: usize,
+    /// Where the pass's experts ran and what moving them cost, for all of its generations together.
+    pub offload: Counters,
 }
 
 /// The cost of a generation so far.
@@ -53,11 +56,14 @@ pub struct Stats {
     pub prefill: Duration,
     /// Time in denoising steps.
     pub decode: Duration,
+    /// The experts' counters, over every pass that it had a part in.
+    pub offload: Counters,
 }
 
 impl Stats {
     pub(crate) fn add_time(&mut self, pass: &StepStats) {
         let prefill = pass.elapsed.mul_f64(pass.prefill_rows as f64 / pass.rows as f64);
+        self.offload.merge(&pass.offload);
         self.prefill += prefill;
         self.decode += pass.elapsed.saturating_sub(prefill);
     }

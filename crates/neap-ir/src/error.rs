@@ -16,6 +16,9 @@ pub enum Error {
     /// The backend could not get the memory that the work needs.
     #[error("out of memory: {0}")]
     OutOfMemory(String),
+    /// A file that the pass needs could not be read or written.
+    #[error("{0}")]
+    File(String),
     /// The device or its driver failed.
     #[error("{0}")]
     Device(String),

@@ -14,6 +14,7 @@
 //! # Ok::<(), neap_llada2::Error>(())
 //! ```
 
+mod blank;
 mod checkpoint;
 mod config;
 mod error;

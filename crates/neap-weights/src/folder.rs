@@ -40,6 +40,11 @@ impl Folder {
         &self.path
     }
 
+    /// Whether its files are on disk, and not held in memory.
+    pub fn is_on_disk(&self) -> bool {
+        self.in_memory.is_none()
+    }
+
     /// A text file's bytes without a byte-order mark, or `None` if there is no such file.
     pub fn text_bytes(&self, name: &str) -> Result<Option<Bytes>> {
         let Some(Contents { bytes, .. }) = self.find(name.as_ref())? else { return Ok(None) };

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use neap_quant::{DType, HostTensor};
 
 use crate::folder::Contents;
@@ -67,6 +68,8 @@ pub(crate) struct Entry {
 pub(crate) struct Shard {
     pub path: Arc<Path>,
     tensors: HashMap<String, Result<Stored, String>>,
+    /// The whole file, if it is on disk.
+    mapping: Option<Bytes>,
 }
 
 impl Shard {
@@ -104,13 +107,19 @@ impl Shard {
             };
             tensors.insert(name, stored);
         }
-        Ok(Self { path, tensors })
+        Ok(Self { path, tensors, mapping: file.on_disk.then(|| file.bytes.clone()) })
     }
 
     pub fn in_memory(path: &Path, tensors: impl Iterator<Item = (String, HostTensor)>) -> Self {
         let path = Arc::<Path>::from(path);
         let stored = |tensor| Ok(Stored { tensor, path: path.clone(), offset: None });
-        Self { tensors: tensors.map(|(name, tensor)| (name, stored(tensor))).collect(), path }
+        Self { tensors: tensors.map(|(name, tensor)| (name, stored(tensor))).collect(), path, mapping: None }
+    }
+
+    /// Where `view` starts in the file, if it is a part of the mapping.
+    pub fn offset_of(&self, view: &[u8]) -> Option<u64> {
+        let (mapping, start) = (self.mapping.as_ref()?.as_ptr_range(), view.as_ptr());
+        mapping.contains(&start).then(|| (start.addr() - mapping.start.addr()) as u64)
     }
 
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {

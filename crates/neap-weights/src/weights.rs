@@ -106,6 +106,12 @@ impl Weights {
         shard.get_or_init(|| read).get(name)
     }
 
+    /// The file that one of the tensors, or a view into one, is mapped from, and where its bytes start there.
+    pub fn locate(&self, view: &HostTensor) -> Option<(&Path, u64)> {
+        let mut opened = self.shards.iter().filter_map(|(_, shard)| shard.get());
+        opened.find_map(|shard| Some((&*shard.path, shard.offset_of(view.bytes())?)))
+    }
+
     fn from_folder(folder: Folder) -> Result<Self> {
         if let Some(index) = folder.json(INDEX_FILE)? {
             return Self::from_index(folder, index);

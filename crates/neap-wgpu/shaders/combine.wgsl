@@ -1,5 +1,4 @@
-// Sums each row's expert outputs times their weights, in order of index, and then up to two other values. An expert
-// with no slot is skipped.
+// Sums each row's expert outputs times their weights, in order of index, and then up to two other values.
 
 #include common
 
@@ -13,7 +12,6 @@ struct Params {
 }
 
 var<storage, read> choices: array<vec2<u32>>;
-var<storage, read> slot_of: array<u32>;
 var<storage, read> expert_outputs: array<vec4<f32>>;
 var<storage, read> first: array<vec4<f32>>;
 var<storage, read> second: array<vec4<f32>>;
@@ -29,10 +27,7 @@ fn main(thread: Thread) {
     let quad = at % p.stride;
     var sum = vec4(0.0);
     for (var index = row * p.top_k; index < (row + 1u) * p.top_k; index++) {
-        let choice = choices[index];
-        if slot_of[choice.x] != NONE {
-            sum += bitcast<f32>(choice.y) * expert_outputs[index * p.stride + quad];
-        }
+        sum += bitcast<f32>(choices[index].y) * expert_outputs[index * p.stride + quad];
     }
     if p.addends > 0u {
         sum += first[at];

@@ -1,9 +1,8 @@
 //! Faults that only the inside of the crate can cause.
 
-use neap_ir::{Backend, Batch, CompileOptions, Error, Graph, GraphBuilder, Limit, Mlp, Program, Router};
+use neap_ir::{Backend, Batch, CompileOptions, Error, Graph, GraphBuilder, Limit, Mlp, Router};
 use neap_quant::{DType, HostTensor};
 
-use crate::program::GpuProgram;
 use crate::{Choice, Gpu};
 
 fn open() -> Option<Gpu> {
@@ -12,17 +11,14 @@ fn open() -> Option<Gpu> {
     gpu
 }
 
-/// One routed layer of six experts, of which those from `working` on give zeros.
-fn layer(working: usize) -> Graph {
+/// One routed layer of six experts.
+fn layer() -> Graph {
     let matrix = |rows: usize, seed: usize, size: f32| {
         let values: Vec<f32> = (0..rows * 32).map(|i| ((i * i + 97 * seed) as f32).sin() * size).collect();
         HostTensor::from_f32(DType::Q8_0, &[rows, 32], &values).unwrap()
     };
-    let expert = |index| Mlp {
-        gate: matrix(32, index, 0.3),
-        up: matrix(32, index + 9, 0.3),
-        down: matrix(32, index, f32::from(index < working)),
-    };
+    let expert =
+        |index| Mlp { gate: matrix(32, index, 0.3), up: matrix(32, index + 9, 0.3), down: matrix(32, index, 1.0) };
     let router = Router {
         bias: vec![0.0; 6],
         top_k: 2,
@@ -45,37 +41,21 @@ fn batch(tokens: impl Iterator<Item = u32>) -> Batch {
 }
 
 #[test]
-fn an_expert_with_no_slot_adds_nothing() {
-    let Some(gpu) = open() else { return };
-    let run = |graph: Graph, resident: usize| {
-        let mut program =
-            GpuProgram::new(&gpu.context, &graph, CompileOptions::default(), gpu.fast_paths(), resident).unwrap();
-        // The first pass leaves outputs behind where the second has missing experts.
-        program.run(&batch((0..20).rev())).unwrap();
-        program.run(&batch(0..20)).unwrap().clone()
-    };
-    for resident in [0, 1, 4] {
-        assert_eq!(run(layer(6), resident), run(layer(resident), 6));
-        assert_ne!(run(layer(6), resident), run(layer(6), 6));
-    }
-}
-
-#[test]
 fn a_lost_device_is_an_error() {
     let Some(gpu) = open() else { return };
-    let mut program = gpu.compile(&layer(6), CompileOptions::default()).unwrap();
+    let mut program = gpu.compile(&layer(), CompileOptions::default()).unwrap();
     program.run(&batch(0..20)).unwrap();
     gpu.context.device.destroy();
     for _ in 0..2 {
         assert!(matches!(program.run(&batch(0..20)), Err(Error::Device(_))));
     }
-    assert!(matches!(gpu.compile(&layer(6), CompileOptions::default()), Err(Error::Device(_))));
+    assert!(matches!(gpu.compile(&layer(), CompileOptions::default()), Err(Error::Device(_))));
 }
 
 #[test]
 fn a_device_lost_during_a_pass_is_an_error() {
     let Some(gpu) = open() else { return };
-    let mut program = gpu.compile(&layer(6), CompileOptions::default()).unwrap();
+    let mut program = gpu.compile(&layer(), CompileOptions::default()).unwrap();
     program.submit(&batch(0..20)).unwrap();
     gpu.context.device.destroy();
     assert!(matches!(program.wait(), Err(Error::Device(_))));
@@ -91,5 +71,5 @@ fn a_validation_error_is_returned_and_the_device_stays_usable() {
         Ok(context.submit(encoder))
     });
     assert!(matches!(overrun, Err(Error::Device(_))));
-    gpu.compile(&layer(6), CompileOptions::default()).unwrap().run(&batch(0..20)).unwrap();
+    gpu.compile(&layer(), CompileOptions::default()).unwrap().run(&batch(0..20)).unwrap();
 }

@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use neap_ir::{Backend, CompileOptions, Graph, Precision, Program};
+use neap_ir::{Backend, CompileOptions, ExpertPool, Graph, HostKernels, Mlp, Precision, Program};
 
 use crate::context::Context;
-use crate::program::GpuProgram;
+use crate::program::{GpuProgram, Offload};
 use crate::{Adapter, AdapterKind, Choice, Counters, Error, FastPaths, self_check, weights};
 
 /// Working memory for a step, and room for the driver, that must be left beside the weights.
@@ -28,6 +28,7 @@ pub struct Gpu {
     adapter: Adapter,
     fast_paths: FastPaths,
     checked_paths: OnceLock<FastPaths>,
+    offload: Option<Offload>,
     memory_limit: Option<u64>,
 }
 
@@ -44,7 +45,20 @@ impl Gpu {
         let binding_limit =
             adapter.binding_limit.min(options.binding_limit.unwrap_or(u64::MAX)).min(i32::MAX as u64) / 16 * 16;
         let context = Arc::new(Context::open(&adapter, fast_paths.matrix_side.is_some(), binding_limit)?);
-        Ok(Self { context, adapter, fast_paths, checked_paths: OnceLock::new(), memory_limit: options.memory_limit })
+        Ok(Self {
+            context,
+            adapter,
+            fast_paths,
+            checked_paths: OnceLock::new(),
+            offload: None,
+            memory_limit: options.memory_limit,
+        })
+    }
+
+    /// Has the program that it compiles hold only the routed experts that `pool` gives it, and run the others on `host`.
+    /// The pool was made for the same graph.
+    pub fn with_experts(self, pool: Arc<dyn ExpertPool>, host: Arc<dyn HostKernels>) -> Self {
+        Self { offload: Some(Offload { pool, host }), ..self }
     }
 
     /// The adapter.
@@ -65,11 +79,22 @@ impl Gpu {
 
     /// The bytes that `graph`'s matrices take on the device.
     pub fn weight_bytes(graph: &Graph) -> u64 {
-        weights::device_bytes(graph)
+        weights::device_bytes(graph, true)
+    }
+
+    /// The same without its routed experts.
+    pub fn dense_bytes(graph: &Graph) -> u64 {
+        weights::device_bytes(graph, false)
+    }
+
+    /// The bytes that one expert takes on the device.
+    pub fn expert_bytes(expert: &Mlp) -> u64 {
+        weights::mlp_bytes(expert) as u64
     }
 
     fn check_fit(&self, graph: &Graph) -> neap_ir::Result<()> {
-        let needed = Self::weight_bytes(graph) + HEADROOM;
+        let is_whole = self.offload.as_ref().is_none_or(|offload| offload.pool.is_whole());
+        let needed = weights::device_bytes(graph, is_whole) + HEADROOM;
         match self.adapter.memory().map(|memory| memory.free).into_iter().chain(self.memory_limit).min() {
             Some(free) if free < needed => Err(neap_ir::Error::OutOfMemory(format!(
                 "the model needs {needed} bytes ({:.2} GB) on {}, which has {free} bytes ({:.2} GB) free",
@@ -93,7 +118,7 @@ impl Backend for Gpu {
         self.check_fit(graph)?;
         let rounds = options.precision == Precision::Fast && graph.is_quantised();
         let fast_paths = if rounds { self.fast_paths() } else { self.fast_paths };
-        Ok(Box::new(GpuProgram::new(&self.context, graph, options, fast_paths, usize::MAX)?))
+        Ok(Box::new(GpuProgram::new(&self.context, graph, options, fast_paths, self.offload.clone())?))
     }
 }
 

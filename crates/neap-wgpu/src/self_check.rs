@@ -34,7 +34,7 @@ fn product(context: &Arc<Context>, fast_paths: FastPaths) -> Option<Vec<f32>> {
     let scored = builder.select(input).ok()?;
     builder.head(scored, matrix(DType::Q4K, 57)?).ok()?;
     let mut program =
-        GpuProgram::new(context, &builder.finish().ok()?, CompileOptions::default(), fast_paths, 0).ok()?;
+        GpuProgram::new(context, &builder.finish().ok()?, CompileOptions::default(), fast_paths, None).ok()?;
     let rows: Vec<u32> = (0..ROWS as u32).collect();
     let mut batch = Batch { scored: rows.clone(), read_logits: true, ..Batch::default() };
     batch.push(&rows, 0, 1, &[]);

@@ -3,12 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use neap_engine::{Engine, EngineOptions};
-use neap_ir::Precision;
+use neap_engine::EngineOptions;
+use neap_experts::{DeviceMemory, Machine, Options, Plan, Policy, available_ram};
+use neap_ir::{Graph, Precision};
 use neap_llada2::{Bytes, Checkpoint, Config};
 use neap_quant::HostTensor;
 
 use crate::model::Loaded;
+use crate::placing::Placing;
 use crate::text::Text;
 use crate::{Device, Error, Model, Result};
 
@@ -25,6 +27,7 @@ pub struct Builder {
     context: Option<usize>,
     max_layers: Option<usize>,
     engine: EngineOptions,
+    offload: Options,
 }
 
 impl Builder {
@@ -57,7 +60,15 @@ impl Builder {
 
     fn new(checkpoint: neap_llada2::Result<Checkpoint>) -> Self {
         let engine = EngineOptions::new(LONGEST_CONTEXT);
-        Self { checkpoint, device: Device::Auto, threads: None, context: None, max_layers: None, engine }
+        Self {
+            checkpoint,
+            device: Device::Auto,
+            threads: None,
+            context: None,
+            max_layers: None,
+            engine,
+            offload: Options::default(),
+        }
     }
 
     /// Where to run. Default: [`Device::Auto`].
@@ -71,7 +82,8 @@ impl Builder {
     }
 
     /// The most tokens in a prompt and its answer together. Default: the model's own, past which its answers decay.
-    /// It costs nothing until it is used.
+    /// Its cache grows with use, but is set aside in full when memory is divided. Under a budget, the default is at
+    /// most 4,096.
     pub fn context(self, tokens: usize) -> Self {
         Self { context: Some(tokens), ..self }
     }
@@ -105,24 +117,100 @@ impl Builder {
         self
     }
 
+    /// All the GPU memory to use, with no further reserve. Default: what is free, less the reserve.
+    pub fn vram_budget(mut self, bytes: u64) -> Self {
+        self.offload.vram_budget = Some(bytes);
+        self
+    }
+
+    /// All the RAM to use. Experts that don't fit are read from the file. Default: what is available.
+    pub fn ram_budget(mut self, bytes: u64) -> Self {
+        self.offload.ram_budget = Some(bytes);
+        self
+    }
+
+    /// How experts are chosen for a GPU that can't hold them all. Default: [`Policy::Adaptive`].
+    pub fn policy(mut self, policy: Policy) -> Self {
+        self.offload.policy = Some(policy);
+        self
+    }
+
+    /// The most experts that a layer keeps on the GPU.
+    pub fn max_gpu_experts_per_layer(mut self, experts: usize) -> Self {
+        self.offload.max_gpu_experts_per_layer = Some(experts);
+        self
+    }
+
+    /// The GiB of GPU memory to leave free, if that is more than a tenth of it. Default: 1.5.
+    pub fn reserve_vram_gb(mut self, gibibytes: f64) -> Self {
+        self.offload.reserve_vram_gb = Some(gibibytes);
+        self
+    }
+
+    /// The refresh interval of [`Policy::Tide`]. Default: 4.
+    pub fn jump_steps(mut self, steps: usize) -> Self {
+        self.offload.jump_steps = Some(steps);
+        self
+    }
+
+    /// Whether the offload statistics have times. Default: they do.
+    pub fn offload_times(mut self, collect: bool) -> Self {
+        self.offload.skip_times = !collect;
+        self
+    }
+
+    /// Replaces all of the offload settings.
+    pub fn offload(self, offload: Options) -> Self {
+        Self { offload, ..self }
+    }
+
+    /// The memory that [`plan`](Self::plan) divides: this machine's, but as large as any budget that is set.
+    pub fn machine(&self) -> Result<Machine> {
+        let stand_in = self.offload.vram_budget.filter(|_| self.device != Device::Cpu);
+        let stand_in = stand_in.map(|total| DeviceMemory { total, free: total, shares_ram: false });
+        let own = self.device.memory().or_else(|error| stand_in.map(Some).ok_or(error))?;
+        let device = own.filter(|own| stand_in.is_none_or(|stand_in| stand_in.free <= own.free)).or(stand_in);
+        Ok(Machine { ram_available: available_ram().max(self.offload.ram_budget.unwrap_or(0)), device })
+    }
+
+    /// Where the weights would go, without loading any.
+    pub fn plan(self) -> Result<Plan> {
+        let machine = self.machine()?;
+        self.plan_for(&machine)
+    }
+
+    /// Where the weights would go on `machine`, if they were in files there.
+    pub fn plan_for(self, machine: &Machine) -> Result<Plan> {
+        let Self { context, offload, .. } = self;
+        let (checkpoint, graph, _, engine) = self.prepare()?;
+        let placing =
+            Placing { checkpoint: &checkpoint, graph: &graph, engine, has_own_context: context.is_some(), offload };
+        Ok(placing.plan(machine, true)?.1)
+    }
+
     /// Checks the checkpoint and prepares it to run.
     pub fn load(self) -> Result<Model> {
+        let Self { device, threads, context, offload, .. } = self;
+        let (checkpoint, graph, layers, mut engine) = self.prepare()?;
+        let text = Text::read(&checkpoint)?;
+        engine.pickable_ids = text.tokenizer().map_or(u32::MAX, |tokenizer| tokenizer.id_count() as u32);
+        let placing =
+            Placing { checkpoint: &checkpoint, graph: &graph, engine, has_own_context: context.is_some(), offload };
+        let (engine, device) = device.start(threads, &placing)?;
+        let special = checkpoint.special_tokens().map_err(|error| error.to_string());
+        Ok(Model(Arc::new(Loaded { checkpoint, engine, text, special, layers, device })))
+    }
+
+    /// The checkpoint, its graph, the layers in that, and the engine's options.
+    fn prepare(self) -> Result<(Checkpoint, Graph, usize, EngineOptions)> {
         check("context", self.context, LONGEST_CONTEXT)?;
         check("prefill_chunk", Some(self.engine.prefill_chunk), usize::MAX)?;
         let checkpoint = self.checkpoint?;
         let config = checkpoint.config();
         let layers = self.max_layers.map_or(config.layers, |most| most.min(config.layers));
+        let context = self.context.unwrap_or(config.context.min(LONGEST_CONTEXT));
         let graph = checkpoint.graph(Some(layers))?;
-        let text = Text::read(&checkpoint)?;
-
-        let options = EngineOptions {
-            context: self.context.unwrap_or(config.context.min(LONGEST_CONTEXT)),
-            pickable_ids: text.tokenizer().map_or(u32::MAX, |tokenizer| tokenizer.id_count() as u32),
-            ..self.engine
-        };
-        let (engine, device) = self.device.start(self.threads, |backend| Engine::new(backend, &graph, options))?;
-        let special = checkpoint.special_tokens().map_err(|error| error.to_string());
-        Ok(Model(Arc::new(Loaded { checkpoint, engine, text, special, layers, device })))
+        Ok((checkpoint, graph, layers, EngineOptions { context, ..self.engine }))
     }
 }
 

@@ -25,6 +25,9 @@ pub enum Error {
     /// The device could not be started.
     #[error("{0}")]
     Device(String),
+    /// The model doesn't fit a budget, or its experts can't be placed.
+    #[error(transparent)]
+    Offload(#[from] neap_experts::Error),
     /// The prompt could not be turned into tokens.
     #[error(transparent)]
     Text(#[from] neap_text::Error),

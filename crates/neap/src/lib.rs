@@ -21,6 +21,7 @@ mod error;
 mod generate;
 mod job;
 mod model;
+mod placing;
 mod request;
 mod scheduler;
 mod stream;
@@ -58,10 +59,16 @@ pub mod gpu {
     pub use neap_wgpu::{Adapter, AdapterKind, FastPaths, Memory, adapters};
 }
 
+/// Where routed experts live: on the GPU, in RAM or in the model's file.
+pub mod offload {
+    pub use neap_experts::{Counters, DeviceMemory, ExpertStore, Machine, Options, Plan, Policy, Residency, Tier};
+}
+
 /// The errors of the crates underneath, for matching on what an [`Error`] wraps.
 pub mod errors {
     pub use neap_denoise::Error as DecoderError;
     pub use neap_engine::Error as EngineError;
+    pub use neap_experts::Error as OffloadError;
     pub use neap_ir::Error as BackendError;
     pub use neap_llada2::Error as CheckpointError;
     pub use neap_text::Error as TextError;

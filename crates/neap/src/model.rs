@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use neap_denoise::DecoderKind;
 use neap_engine::{Engine, Logits, LogitsRequest, Memory, Prefilled};
+use neap_experts::{Counters, ExpertStore, Plan, Residency};
 use neap_ir::{OpProfile, Precision};
 use neap_llada2::{Checkpoint, Config, Release, SpecialTokens};
 use neap_text::{ChatTemplate, Tokenizer};
@@ -112,6 +113,26 @@ impl Model {
     /// that a setting has no effect on it.
     pub fn device_notices(&self) -> &[String] {
         &self.0.device.notices
+    }
+
+    /// The routed experts' store, which also resets the counters and traces the routing.
+    pub fn experts(&self) -> &ExpertStore {
+        &self.0.device.experts
+    }
+
+    /// How memory is divided among the GPU, RAM and the file, with the policy and its refresh interval.
+    pub fn plan(&self) -> &Plan {
+        self.experts().plan()
+    }
+
+    /// Where experts have run and what moving them has cost, over all requests. It doesn't wait for a pass.
+    pub fn offload_stats(&self) -> Counters {
+        self.experts().stats()
+    }
+
+    /// Which experts of each routed layer are on the GPU and in RAM. It doesn't wait for a pass.
+    pub fn residency(&self) -> Residency {
+        self.experts().residency()
     }
 
     /// The bytes held beside the weights.

@@ -101,6 +101,14 @@ impl Stream {
         Ok(self.generation.step()?.map(|step| self.absorb(step)))
     }
 
+    /// Takes one step that refreshes the GPU's experts whatever the interval (`true`), or that moves none (`false`).
+    pub fn step_with_refresh(&mut self, refresh: bool) -> Result<Option<Update>> {
+        self.generation.set_refresh(Some(refresh));
+        let update = self.step();
+        self.generation.set_refresh(None);
+        update
+    }
+
     /// Takes whatever steps remain, and returns the whole answer.
     pub fn finish(mut self) -> Result<Answer> {
         while self.step()?.is_some() {}

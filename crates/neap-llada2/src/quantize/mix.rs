@@ -50,7 +50,7 @@ impl Mix {
         }
     }
 
-    pub(super) fn dtype(self, role: Role, layer: usize, config: &Config) -> DType {
+    pub(crate) fn dtype(self, role: Role, layer: usize, config: &Config) -> DType {
         let shape = role.shape(config);
         let (&[_, .., cols], false) = (&shape[..], role == Role::Router) else { return DType::F32 };
         let (usual, qkv, wide, head) = match self {

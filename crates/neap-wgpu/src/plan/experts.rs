@@ -1,6 +1,8 @@
 //! Routing, and the feed-forward op.
 
-use neap_ir::{Limit, Mlp, Result, Routed, Router};
+use std::ops::Range;
+
+use neap_ir::{Limit, Mlp, Result, Routed, Router, Rows};
 use neap_quant::HostTensor;
 
 use super::products::{Grouped, Product};
@@ -8,7 +10,24 @@ use super::rows::Chosen;
 use super::step::float;
 use super::{Activations, Binding, GROUPING, Launch, Per, Planner, stride, too_large};
 use crate::shaders::{Kernel, MAX_EXPERTS, flags};
-use crate::weights::ExpertSlots;
+use crate::weights::Banks;
+
+/// A routed layer's op in parts, between which the host can do its share. The node's remaining steps sum the outputs.
+pub struct RoutedSteps {
+    pub node: usize,
+    pub layer: usize,
+    /// These run the experts that `table` gives slots to, and leave the other choices' outputs as they are.
+    pub experts: Range<usize>,
+    pub shared: Range<usize>,
+    pub table: wgpu::Buffer,
+    pub rows: Rows,
+    pub cols: usize,
+    pub top_k: usize,
+    /// Indices into [`Plan::scratch`](super::Plan::scratch).
+    pub input: usize,
+    pub choices: usize,
+    pub outputs: usize,
+}
 
 impl Planner<'_, '_> {
     pub(super) fn route(
@@ -53,21 +72,28 @@ impl Planner<'_, '_> {
             };
             return shared.into_iter().try_for_each(|mlp| self.dense_mlp(mlp, &whole));
         };
-        let chosen = self.routed_experts(input, routed)?;
+        let (chosen, mut steps) = self.routed_experts(input, routed)?;
         let mut addends = Vec::new();
         if let Some(shared) = shared {
             let shared_output = self.temporary("a shared expert's outputs", input.rows, 1, input.cols);
             self.dense_mlp(shared, &Product::new("mlp", input, shared_output.binding()))?;
             addends.push(shared_output);
         }
+        steps.shared.end = self.plan.steps.len();
+        self.plan.routed.push(steps);
         addends.extend(residual);
         self.combine("combine", Some(chosen), &addends, output)
     }
 
     /// Leaves each choice's unweighted output in row `row * top_k + choice` of a buffer.
-    fn routed_experts(&mut self, input: Activations, routed: &Routed) -> Result<Chosen> {
+    fn routed_experts(&mut self, input: Activations, routed: &Routed) -> Result<(Chosen, RoutedSteps)> {
         let (choices, experts) = (self.floats(routed.routing), routed.experts.len());
-        let layer = ExpertSlots::new(self.uploader, &routed.experts, self.resident_experts)?;
+        let (layer, slot_of) = match self.pooled {
+            Some(layers) => (layers[routed.layer].clone(), vec![0; experts]),
+            None => Banks::holding(self.uploader, &routed.experts)?,
+        };
+        let (table, first_step) = (self.uploader.constant("a table of experts", &slot_of)?, self.plan.steps.len());
+        let choices_buffer = choices.buffer;
         let (top_k, per, key) = (choices.cols, Per::Row(input.rows), [input.rows as usize, choices.cols, 0]);
         let grouped = Grouped {
             tiles: Binding::Scratch(self.scratch("experts' tiles", key, per, 16 * top_k, 16)),
@@ -75,18 +101,32 @@ impl Planner<'_, '_> {
             top_k,
             slots: layer.slot_count(),
         };
-        let (choices, slot_of) = (("choices", choices.binding()), ("slot_of", Binding::Fixed(layer.table.clone())));
+        let (choices, slot_of) = (("choices", choices.binding()), ("slot_of", Binding::Fixed(table.clone())));
         let bindings =
-            [choices.clone(), slot_of.clone(), ("tiles", grouped.tiles.clone()), ("members", grouped.members.clone())];
+            [choices.clone(), slot_of, ("tiles", grouped.tiles.clone()), ("members", grouped.members.clone())];
         self.step(GROUPING, Kernel::Group, &bindings, move |extent| {
             Launch::new(input.count(extent).min(1), &[input.count(extent) * top_k, experts])
         })?;
 
-        let outputs = self.temporary("experts' outputs", input.rows, top_k, input.cols).binding();
+        let outputs = self.temporary("experts' outputs", input.rows, top_k, input.cols);
         let banks: Vec<_> =
-            layer.banks().map(|matrices| matrices.into_iter().map(|part| vec![part]).collect()).collect();
-        let whole = Product { grouped: Some(grouped), ..Product::new("experts", input, outputs.clone()) };
+            layer.parts().map(|matrices| matrices.into_iter().map(|part| vec![part]).collect()).collect();
+        let whole = Product { grouped: Some(grouped), ..Product::new("experts", input, outputs.binding()) };
         self.mlps(&banks, routed.experts[0].width(), &whole)?;
-        Ok(Chosen { bindings: [choices, slot_of, ("expert_outputs", outputs)], top_k })
+        let end = self.plan.steps.len();
+        let steps = RoutedSteps {
+            node: self.plan.nodes.len(),
+            layer: routed.layer,
+            experts: first_step..end,
+            shared: end..end,
+            table,
+            rows: input.rows,
+            cols: input.cols,
+            top_k,
+            input: input.buffer,
+            choices: choices_buffer,
+            outputs: outputs.buffer,
+        };
+        Ok((Chosen { bindings: [choices, ("expert_outputs", outputs.binding())], top_k }, steps))
     }
 }

@@ -12,10 +12,12 @@ use std::ops::Range;
 use neap_ir::{BufferPlan, Error, Graph, Kind, Op, Precision, Result, Rows, Shape, Value};
 
 pub use self::attention::attention_bands;
+pub use self::experts::RoutedSteps;
 pub use self::step::{Binding, Cost, Extent, Launch, Per, RowSet, Scratch, Step};
 use crate::FastPaths;
 use crate::shaders::{Forms, Kernel, RowSource, SPAN};
 use crate::staging::Uploader;
+use crate::weights::Banks;
 
 /// The name of the step that lists each expert's rows.
 pub const GROUPING: &str = "group";
@@ -41,6 +43,8 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// Each node's steps. They leave its value complete, so a pass can be cut after any node.
     pub nodes: Vec<Range<usize>>,
+    /// Each routed layer, in order.
+    pub routed: Vec<RoutedSteps>,
     /// The steps that pick tokens from the logits.
     pub picking: Range<usize>,
     pub scratch: Vec<Scratch>,
@@ -62,7 +66,7 @@ struct Planner<'a, 'b> {
     uploader: &'a mut Uploader<'b>,
     precision: Precision,
     fast_paths: FastPaths,
-    resident_experts: usize,
+    pooled: Option<&'a [Banks]>,
     plan: Plan,
     /// Buffers are shared between layers, but only for one shape, so that their padding stays zero.
     shared: HashMap<(&'static str, [usize; 3]), usize>,
@@ -71,20 +75,20 @@ struct Planner<'a, 'b> {
 }
 
 impl Plan {
-    /// Each layer gets slots for its first `resident_experts` experts.
+    /// `pooled` has each routed layer's slots, if a pool fills them. Otherwise every expert is uploaded.
     pub fn new(
         uploader: &mut Uploader,
         graph: &Graph,
         precision: Precision,
         fast_paths: FastPaths,
-        resident_experts: usize,
+        pooled: Option<&[Banks]>,
     ) -> Result<Self> {
         let unused = Binding::Fixed(uploader.context.storage("nothing", 16)?);
         let mut plan = Self { values: vec![0; graph.value_count()], ..Self::default() };
         plan.scratch.push(Scratch { what: "the batch", per: Per::TableWord, bytes_each: 4, extra_bytes: 0 });
         plan.scratch.push(Scratch { what: "picks", per: Per::Pick, bytes_each: 8, extra_bytes: 0 });
         let mut planner =
-            Planner { graph, uploader, precision, fast_paths, resident_experts, plan, shared: HashMap::new(), unused };
+            Planner { graph, uploader, precision, fast_paths, pooled, plan, shared: HashMap::new(), unused };
         let buffers = BufferPlan::new(graph);
         for (index, node) in graph.nodes().iter().enumerate() {
             if let Some(value) = node.output {

@@ -16,7 +16,7 @@ pub fn halves_stride(cols: usize) -> usize {
 
 /// The routed half of a sum: the buffers that `combine.wgsl` reads for it, and the choices in a row.
 pub struct Chosen {
-    pub bindings: [(&'static str, Binding); 3],
+    pub bindings: [(&'static str, Binding); 2],
     pub top_k: usize,
 }
 

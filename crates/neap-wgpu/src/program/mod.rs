@@ -1,9 +1,11 @@
 //! A compiled graph, and the passes over it.
 
 mod buffers;
+mod pooled;
 mod profile;
 mod recorder;
 mod results;
+mod stopwatch;
 mod tables;
 
 use std::ops::Range;
@@ -13,6 +15,8 @@ use neap_ir::{Batch, CompileOptions, Error, Graph, MemoryUse, Op, OpProfile, Out
 use wgpu::MapMode;
 
 use self::buffers::Buffers;
+pub use self::pooled::Offload;
+use self::pooled::Pooled;
 use self::profile::Profiler;
 use self::recorder::Recorder;
 use self::results::Receipt;
@@ -24,6 +28,7 @@ use crate::{FastPaths, weights};
 pub struct GpuProgram {
     graph: Graph,
     device: OnDevice,
+    pooled: Option<Pooled>,
     /// The tables, and then each embedding's rows, as they are sent.
     words: Vec<u32>,
     /// The sizes of the last pass, whose logits are still on the device.
@@ -60,7 +65,10 @@ impl OnDevice {
             inbox.write(context, 0, bytemuck::cast_slice(words))?;
             outbox.reserve(context, reads as u64)?;
             if let Some(profiler) = profiler {
-                profiler.begin(context, (0..plan.steps.len()).map(|step| buffers.groups(step).len()).sum())?;
+                // A pool may have a layer's experts run in two waves.
+                let again: usize = plan.routed.iter().map(|layer| layer.experts.len()).sum();
+                let once: usize = (0..plan.steps.len()).map(|step| buffers.groups(step).len()).sum();
+                profiler.begin(context, once + again)?;
             }
             let sent = inbox.for_device(context)?;
             let mut recorder = Recorder {
@@ -95,18 +103,19 @@ impl OnDevice {
 }
 
 impl GpuProgram {
-    /// Each layer gets slots for its first `resident_experts` experts, and skips the others.
     pub fn new(
         context: &Arc<Context>,
         graph: &Graph,
         options: CompileOptions,
         fast_paths: FastPaths,
-        resident_experts: usize,
+        offload: Option<Offload>,
     ) -> Result<Self> {
         let device = context.guarded(|| {
             let profiler = options.profile.then(|| Profiler::new(context)).transpose()?;
-            let mut uploader = Uploader::new(context, weights::device_bytes(graph))?;
-            let plan = Plan::new(&mut uploader, graph, options.precision, fast_paths, resident_experts)?;
+            let pool = offload.as_ref().map(|offload| &*offload.pool).filter(|pool| !pool.is_whole());
+            let slots = pool.map(|pool| weights::pooled::attach(context, graph, pool)).transpose()?;
+            let mut uploader = Uploader::new(context, weights::device_bytes(graph, pool.is_none()))?;
+            let plan = Plan::new(&mut uploader, graph, options.precision, fast_paths, slots.as_deref())?;
             uploader.flush()?;
             let buffers = Buffers::new(context, graph, &plan, options.precision.cache_type(graph))?;
             let (inbox, outbox) =
@@ -114,10 +123,13 @@ impl GpuProgram {
             context.wait(None)?;
             Ok(OnDevice { context: Arc::clone(context), plan, buffers, inbox, outbox, profiler })
         })?;
+        let pooled = |offload| context.guarded(|| Pooled::new(context, offload, &device.plan.routed, options.profile));
+        let pooled = offload.map(pooled).transpose()?;
         let (words, repicked) = Default::default();
         Ok(Self {
             graph: graph.clone(),
             device,
+            pooled,
             words,
             extent: Extent::default(),
             receipt: None,
@@ -146,6 +158,7 @@ impl GpuProgram {
 struct Pass<'a> {
     graph: &'a Graph,
     batch: &'a Batch,
+    pooled: Option<&'a mut Pooled>,
     /// Where the next embedding's rows are in what was sent.
     embedded: usize,
     receipt: Receipt,
@@ -164,7 +177,7 @@ impl Pass<'_> {
     }
 
     /// Records some of the graph's nodes. All that later ones need stays on the device.
-    fn record_nodes(&mut self, recorder: &mut Recorder, sent: &wgpu::Buffer, nodes: Range<usize>) {
+    fn record_nodes(&mut self, recorder: &mut Recorder, sent: &wgpu::Buffer, nodes: Range<usize>) -> Result<()> {
         let (plan, buffers) = (recorder.plan, recorder.buffers);
         for index in nodes {
             let node = &self.graph.nodes()[index];
@@ -174,13 +187,17 @@ impl Pass<'_> {
                 recorder.copy(sent, self.embedded, buffer, 0, bytes);
                 self.embedded += bytes;
             }
-            recorder.steps(plan.nodes[index].clone());
+            match self.pooled.as_deref_mut().zip(plan.routed.iter().find(|layer| layer.node == index)) {
+                Some((pooled, layer)) => pooled.layer(recorder, layer)?,
+                None => recorder.steps(plan.nodes[index].clone()),
+            }
             for (tap, range) in self.graph.taps().iter().zip(&mut self.receipt.taps) {
                 if let Some((buffer, bytes)) = output.filter(|_| node.output == Some(tap.value)) {
                     *range = recorder.read_back(buffer, bytes);
                 }
             }
         }
+        Ok(())
     }
 
     fn record_results(&mut self, recorder: &mut Recorder) {
@@ -192,6 +209,7 @@ impl Pass<'_> {
             recorder.read_back(logits, rows.len() * buffers.logit_row_bytes);
         }
         self.receipt.logits = start..recorder.read_so_far;
+        self.pooled.iter_mut().for_each(|pooled| pooled.end(recorder));
     }
 }
 
@@ -216,12 +234,16 @@ impl Program for GpuProgram {
         let extent = self.prepare(batch);
         let taps = vec![0..0; if batch.read_taps { self.graph.taps().len() } else { 0 }];
         let receipt = Receipt { taps, ..Receipt::default() };
-        let mut pass = Pass { graph: &self.graph, batch, embedded: 4 * extent.table_words, receipt };
-        let reads = pass.read_bytes(self.device.buffers.logit_row_bytes);
+        let mut pooled = self.pooled.as_mut();
+        let for_pool = pooled.as_mut().map_or(0, |pooled| pooled.begin(&self.device.plan.routed, batch.tokens.len()));
+        let mut pass = Pass { graph: &self.graph, batch, pooled, embedded: 4 * extent.table_words, receipt };
+        let reads = pass.read_bytes(self.device.buffers.logit_row_bytes) + for_pool;
         let submitted = self.device.exchange(&extent, &self.words, reads, |recorder, sent| {
-            pass.record_nodes(recorder, sent, 0..pass.graph.nodes_for(batch).len());
+            pass.record_nodes(recorder, sent, 0..pass.graph.nodes_for(batch).len())?;
             pass.record_results(recorder);
+            Ok(())
         });
+        let submitted = submitted.flatten();
         self.extent = if submitted.is_ok() { extent } else { Extent::default() };
         self.receipt = Some(submitted.clone().map(|()| pass.receipt));
         submitted
@@ -230,7 +252,10 @@ impl Program for GpuProgram {
     fn wait(&mut self) -> Result<&Output> {
         if let Some(receipt) = &self.receipt {
             let receipt = receipt.as_ref().map_err(Error::clone)?;
-            self.device.finish(|outbox| receipt.unpack(&self.graph, outbox, &mut self.output))?;
+            self.device.finish(|outbox| {
+                receipt.unpack(&self.graph, outbox, &mut self.output);
+                self.pooled.iter_mut().for_each(|pooled| pooled.report(outbox));
+            })?;
             self.receipt = None;
         }
         Ok(&self.output)
@@ -250,7 +275,8 @@ impl Program for GpuProgram {
     fn memory(&self) -> MemoryUse {
         let OnDevice { buffers, inbox, outbox, .. } = &self.device;
         let memory = buffers.memory();
-        MemoryUse { scratch: memory.scratch + (inbox.size() + outbox.size()) as usize, ..memory }
+        let staging = inbox.size() + outbox.size() + self.pooled.as_ref().map_or(0, Pooled::bytes);
+        MemoryUse { scratch: memory.scratch + staging as usize, ..memory }
     }
 
     fn take_profile(&mut self) -> Vec<OpProfile> {

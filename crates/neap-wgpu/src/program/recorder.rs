@@ -75,6 +75,12 @@ impl Recorder<'_> {
         start..self.read_so_far
     }
 
+    /// Submits what has been recorded so far, and goes on recording.
+    pub fn flush(&mut self) -> Option<wgpu::SubmissionIndex> {
+        self.pass = None;
+        self.context.submit(std::mem::replace(&mut self.encoder, self.context.encoder()))
+    }
+
     pub fn submit(mut self) -> Option<wgpu::SubmissionIndex> {
         self.pass = None;
         if let Some(profiler) = self.profiler {

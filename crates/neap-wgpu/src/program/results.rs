@@ -25,9 +25,7 @@ impl Receipt {
             let (shape, bytes) = (graph.shape(tap.value), &outbox[range.clone()]);
             output.taps.push(match shape.kind {
                 Kind::Floats => TapData::Floats(floats(bytes, shape.cols).collect()),
-                Kind::Routing(_) => {
-                    TapData::Routing(pairs(bytes).map(|(expert, weight)| Choice { expert, weight }).collect())
-                }
+                Kind::Routing(_) => TapData::Routing(unpack_choices(bytes)),
             });
         }
     }
@@ -36,6 +34,10 @@ impl Receipt {
 pub fn unpack_picks(bytes: &[u8], picked: &mut Vec<Picked>) {
     picked.clear();
     picked.extend(pairs(bytes).map(|(token, confidence)| Picked { token, confidence }));
+}
+
+pub fn unpack_choices(bytes: &[u8]) -> Vec<Choice> {
+    pairs(bytes).map(|(expert, weight)| Choice { expert, weight }).collect()
 }
 
 fn pairs(bytes: &[u8]) -> impl Iterator<Item = (u32, f32)> {

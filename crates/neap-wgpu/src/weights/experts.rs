@@ -1,16 +1,18 @@
-//! One layer's experts on the device: slots, and a table that says which expert is in which.
+//! Experts on the device: slots, and for each layer a table that says which expert is in which.
 
 use std::ops::Range;
 
 use neap_ir::{Mlp, Result};
 
 use super::{Part, Shape, mlp_bytes, mlp_matrices, write_panels};
+use crate::context::Context;
 use crate::staging::Uploader;
 
 /// The table's entry for an expert that has no slot. Kernels skip the rows that chose it.
-const NO_SLOT: u32 = u32::MAX;
+pub const NO_SLOT: u32 = u32::MAX;
 
 /// Consecutive slots in one buffer, for experts of one set of types. A slot has an expert's matrices end to end.
+#[derive(Clone)]
 struct Bank {
     shapes: Vec<Shape>,
     slots: Range<usize>,
@@ -18,66 +20,65 @@ struct Bank {
     buffer: wgpu::Buffer,
 }
 
-pub struct ExpertSlots {
-    banks: Vec<Bank>,
-    slot_of: Vec<u32>,
-    /// `slot_of`, on the device.
-    pub table: wgpu::Buffer,
+/// Slots, numbered from 0. Clones share their buffers.
+#[derive(Clone, Default)]
+pub struct Banks(Vec<Bank>);
+
+pub fn expert_shapes(expert: &Mlp) -> Vec<Shape> {
+    mlp_matrices(expert).iter().map(|matrix| matrix.shape()).collect()
 }
 
-impl ExpertSlots {
-    /// Makes a slot for each of the first `resident` experts, and loads them.
-    pub fn new(uploader: &mut Uploader, experts: &[Mlp], resident: usize) -> Result<Self> {
+impl Banks {
+    /// Adds `count` slots for experts like `expert`.
+    pub fn allocate(&mut self, context: &Context, expert: &Mlp, count: usize) -> Result<()> {
+        let (slot_bytes, end) = (mlp_bytes(expert), self.slot_count() + count);
+        let most = (context.binding_limit as usize / slot_bytes).max(1);
+        for first in (self.slot_count()..end).step_by(most) {
+            let slots = first..end.min(first + most);
+            let buffer = context.storage("experts", (slots.len() * slot_bytes) as u64)?;
+            self.0.push(Bank { shapes: expert_shapes(expert), slots, slot_bytes, buffer });
+        }
+        Ok(())
+    }
+
+    /// Loads all of a layer's experts into slots of their own, and returns each one's slot too.
+    pub fn holding(uploader: &mut Uploader, experts: &[Mlp]) -> Result<(Self, Vec<u32>)> {
         let mut kinds: Vec<(Vec<Shape>, Vec<usize>)> = Vec::new();
-        for (index, expert) in experts.iter().enumerate().take(resident) {
-            let shapes: Vec<Shape> = mlp_matrices(expert).iter().map(|matrix| matrix.shape()).collect();
+        for (index, shapes) in experts.iter().map(expert_shapes).enumerate() {
             match kinds.iter_mut().find(|kind| kind.0 == shapes) {
                 Some((_, members)) => members.push(index),
                 None => kinds.push((shapes, vec![index])),
             }
         }
-        let slot_of = vec![NO_SLOT; experts.len().next_multiple_of(4)];
-        let table = uploader.context.storage("a table of experts", size_of_val(&slot_of[..]) as u64)?;
-        let mut layer = Self { banks: Vec::new(), slot_of, table };
-        for (shapes, members) in kinds {
-            let slot_bytes = mlp_bytes(&experts[members[0]]);
-            for members in members.chunks((uploader.context.binding_limit as usize / slot_bytes).max(1)) {
-                let first = layer.slot_count();
-                let buffer = uploader.context.storage("experts", (members.len() * slot_bytes) as u64)?;
-                layer.banks.push(Bank {
-                    shapes: shapes.clone(),
-                    slots: first..first + members.len(),
-                    slot_bytes,
-                    buffer,
-                });
-                (first..)
-                    .zip(members)
-                    .try_for_each(|(slot, &index)| layer.load(uploader, slot, index, &experts[index]))?;
+        let (mut banks, mut slot_of) = (Self::default(), vec![NO_SLOT; experts.len()]);
+        for (_, members) in kinds {
+            let first = banks.slot_count();
+            banks.allocate(uploader.context, &experts[members[0]], members.len())?;
+            for (slot, index) in (first..).zip(members) {
+                let (buffer, mut offset) = banks.place(slot);
+                for matrix in mlp_matrices(&experts[index]) {
+                    write_panels(uploader, matrix, 0..matrix.shape().panels(), buffer, offset)?;
+                    offset += matrix.shape().bytes();
+                }
+                slot_of[index] = slot as u32;
             }
         }
-        uploader.write(&layer.table, 0, bytemuck::cast_slice(&layer.slot_of))?;
-        Ok(layer)
+        Ok((banks, slot_of))
     }
 
     pub fn slot_count(&self) -> usize {
-        self.banks.last().map_or(0, |bank| bank.slots.end)
+        self.0.last().map_or(0, |bank| bank.slots.end)
     }
 
-    /// Copies expert `index` into `slot`, whose bank has its types.
-    fn load(&mut self, uploader: &mut Uploader, slot: usize, index: usize, expert: &Mlp) -> Result<()> {
-        let bank = &self.banks[self.banks.partition_point(|bank| bank.slots.end <= slot)];
-        let mut offset = (slot - bank.slots.start) * bank.slot_bytes;
-        for matrix in mlp_matrices(expert) {
-            write_panels(uploader, matrix, 0..matrix.shape().panels(), &bank.buffer, offset)?;
-            offset += matrix.shape().bytes();
-        }
-        self.slot_of[index] = slot as u32;
-        Ok(())
+    /// The buffer that `slot` is in, and its offset there.
+    pub fn place(&self, slot: usize) -> (&wgpu::Buffer, usize) {
+        let bank = &self.0[self.0.partition_point(|bank| bank.slots.end <= slot)];
+        (&bank.buffer, (slot - bank.slots.start) * bank.slot_bytes)
     }
 
     /// Each bank's matrices, in the order of [`mlp_matrices`].
-    pub fn banks(&self) -> impl Iterator<Item = Vec<Part>> {
-        self.banks.iter().map(|Bank { shapes, slots, slot_bytes, buffer }| {
+    pub fn parts(&self) -> impl Iterator<Item = Vec<Part>> {
+        self.0.iter().map(|Bank { shapes, slots, slot_bytes, buffer }| {
             let part = |(index, &shape): (usize, &Shape)| Part {
                 shape,
                 panels: 0..shape.panels(),

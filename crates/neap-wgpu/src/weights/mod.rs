@@ -2,12 +2,13 @@
 
 mod experts;
 mod layout;
+pub mod pooled;
 
 use std::ops::Range;
 
 use neap_ir::{Graph, Mlp, Op, Result};
 
-pub use self::experts::ExpertSlots;
+pub use self::experts::{Banks, NO_SLOT};
 pub use self::layout::{CHUNK_BYTES, Matrix, PANEL_PAIRS, Shape, Unit};
 use crate::staging::Uploader;
 
@@ -59,18 +60,19 @@ fn write_panels(
     })
 }
 
-fn mlp_bytes(mlp: &Mlp) -> usize {
+pub fn mlp_bytes(mlp: &Mlp) -> usize {
     mlp_matrices(mlp).iter().map(|matrix| matrix.shape().bytes()).sum()
 }
 
-/// The bytes of a graph's matrices with every expert resident. Embedding tables stay on the host.
-pub fn device_bytes(graph: &Graph) -> u64 {
+/// The bytes of a graph's matrices, with its routed experts or without. Embedding tables stay on the host.
+pub fn device_bytes(graph: &Graph, with_experts: bool) -> u64 {
     let bytes = |op: &Op| match op {
         Op::Linear { weight, .. } | Op::Head { weight, .. } | Op::Route { gate: weight, .. } => {
             Matrix::plain(weight).shape().bytes()
         }
         Op::FeedForward { routed, shared, .. } => {
-            routed.iter().flat_map(|routed| &routed.experts[..]).chain(shared).map(mlp_bytes).sum()
+            let experts = routed.iter().filter(|_| with_experts).flat_map(|routed| &routed.experts[..]);
+            experts.chain(shared).map(mlp_bytes).sum()
         }
         _ => 0,
     };
