@@ -115,6 +115,11 @@ impl Stream {
         Ok(self.answer)
     }
 
+    /// Ends the answer here. Unlike dropping the stream, this leaves its finished blocks for later requests to reuse.
+    pub fn stop(mut self) {
+        self.generation.stop();
+    }
+
     /// The prompt's token ids.
     pub fn prompt(&self) -> &[u32] {
         self.generation.decoder().prompt()

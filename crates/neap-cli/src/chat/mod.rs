@@ -18,7 +18,9 @@ const HELP: &str = "\
 /undo         forget the last message and its answer
 /clear        start a new conversation
 /exit         leave, as Ctrl-D does
-Ctrl-C stops an answer. Alt-Enter starts a new line. Up and Ctrl-R recall earlier messages.";
+Ctrl-C        stop the answer
+Alt-Enter     start a new line
+Up, Ctrl-R    recall earlier messages";
 
 /// Talk with a model
 #[derive(clap::Args)]
@@ -144,6 +146,7 @@ impl Chat<'_> {
         if is_kept {
             self.turns.push([Message::user(message), Message::assistant(stream.text())]);
         }
+        stream.stop();
         Ok(())
     }
 

@@ -82,13 +82,16 @@ impl Drop for Session {
 #[test]
 fn ctrl_c_stops_the_answer_and_not_the_program() {
     let state = tempfile::tempdir().unwrap();
-    let mut session = Session::start(state.path(), &["--step-delay", "1000"]);
+    let mut session = Session::start(state.path(), &["--step-delay", "500"]);
     session.press(&format!("{STORY}\r"));
-    session.wait_until(|screen| screen.contains('░'));
+    session.wait_until(|screen| screen.contains("found a") && screen.contains("sand") && screen.contains('░'));
     // What a terminal does for Ctrl-C when no line is being edited.
     kill_process(Pid::from_child(&session.child), Signal::INT).unwrap();
     let screen = session.prompt_after("Stopped.");
     assert!(!screen.contains('░') && !screen.contains(stdout(&["run", STORY]).trim()), "{screen}");
+
+    session.press("Sort 42 7 19.\r");
+    session.prompt_after("; 32 of");
 
     session.press("never sent\x03");
     session.prompt_after("Ctrl-D leaves.");
