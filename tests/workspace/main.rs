@@ -1,4 +1,5 @@
 //! Tests of the workspace as a whole.
 
 mod gpu;
+mod offload;
 mod parity;

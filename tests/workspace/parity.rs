@@ -6,9 +6,13 @@ use std::path::Path;
 use neap::{Device, Precision};
 use safetensors::SafeTensors;
 use serde_json::{Value, json};
-use xtask::parity::{Setup, check, fixtures};
+use xtask::parity::{Placement, Setup, check, fixtures};
 
-const EXACT: Setup = Setup { precision: Precision::Exact, device: Device::Cpu };
+const EXACT: Setup = Setup {
+    precision: Precision::Exact,
+    device: Device::Cpu,
+    placement: Placement { gpu_experts: None, ram_experts: None, policy: None },
+};
 
 fn failures(folder: &Path) -> String {
     check(folder, EXACT).unwrap().into_iter().flat_map(|group| group.failures).collect::<Vec<_>>().join("\n")

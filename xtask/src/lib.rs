@@ -3,6 +3,7 @@
 pub mod bench;
 pub mod gpu_check;
 pub mod parity;
+pub mod replay;
 pub mod shaders;
 
 use std::path::Path;

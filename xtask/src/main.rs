@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use xtask::{bench, gpu_check, parity, shaders};
+use xtask::{bench, gpu_check, parity, replay, shaders};
 
 /// The workspace's own tasks.
 #[derive(Parser)]
@@ -11,6 +11,7 @@ use xtask::{bench, gpu_check, parity, shaders};
 enum Task {
     Parity(parity::Args),
     Bench(bench::Args),
+    Replay(replay::Args),
     Shaders(shaders::Args),
     GpuCheck(gpu_check::Args),
 }
@@ -19,6 +20,7 @@ fn main() -> ExitCode {
     neap_cli::terminal::exit_code(match Task::parse() {
         Task::Parity(args) => parity::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Replay(args) => replay::run(&args),
         Task::Shaders(args) => shaders::run(&args),
         Task::GpuCheck(args) => gpu_check::run(&args),
     })

@@ -76,3 +76,24 @@ fn bench_runs_engines_in_turn_and_compares_them() {
     let calls = std::fs::read_to_string(folder.path().join("calls")).unwrap();
     assert_eq!(calls, format!("{ours}\n{theirs}\n{ours}\n{theirs}\n{ours} --profile\n"));
 }
+
+#[test]
+fn replay_simulates_a_trace_and_measures_it_on_a_real_file() {
+    let (folder, toy) = (tempfile::tempdir().unwrap(), xtask::root().join("crates/neap-cli/toy"));
+    let model = neap::Builder::from_path(&toy).device(neap::Device::Cpu).load().unwrap();
+    model.experts().trace_routing(std::fs::File::create(folder.path().join("trace")).unwrap());
+    model.generate("Count from 5 to 20.").unwrap();
+    let replay = |flags: &[&str]| xtask(&[&["replay", "trace"], flags].concat(), folder.path());
+    assert!(
+        matches!(replay(&["--experts", "32"]), (true, text) if text.contains("Simulated") && text.contains("adaptive"))
+    );
+    assert!(matches!(replay(&["--experts", "4"]), (false, text) if text.contains("but a layer has 4")));
+
+    let measure = |flags: &[&str]| -> serde_json::Value {
+        serde_json::from_str(&replay(&[&["--json", "--model", toy.to_str().unwrap()], flags].concat()).1).unwrap()
+    };
+    let (mapped, tiered) = (measure(&[]), measure(&["--expert-ram", "500kB"]));
+    assert_eq!(tiered["ram_experts_per_layer"], 4);
+    assert_eq!(tiered["checksum"], mapped["checksum"]);
+    assert_eq!(tiered["offload_stats"]["cpu_tokens"], model.offload_stats().cpu_tokens);
+}

@@ -55,6 +55,8 @@ pub struct Report {
     pub first_step_ms: Option<f64>,
     /// Resident memory that is not a mapped file, after the last step. Only Linux reports it.
     pub own_memory_bytes: Option<u64>,
+    /// The most resident memory at any time, mapped files included. Only Linux reports it.
+    pub peak_memory_bytes: Option<u64>,
     /// The device in words.
     #[serde(default)]
     pub device: String,
@@ -157,7 +159,8 @@ fn measure(args: &Args, started: Instant) -> Result<Report> {
         prefill_ms,
         step_ms: median(steps).expect("there is at least one run"),
         first_step_ms,
-        own_memory_bytes: own_memory_bytes(),
+        own_memory_bytes: status_bytes("RssAnon:"),
+        peak_memory_bytes: status_bytes("VmHWM:"),
         device: model.device_description().to_owned(),
         step_profile: costs(model.take_profile(), args.work.runs),
         prefill_profile,
@@ -201,8 +204,8 @@ pub fn profile_table(title: &str, profile: &[OpCost]) -> Table {
     table
 }
 
-fn own_memory_bytes() -> Option<u64> {
+fn status_bytes(name: &str) -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"))?;
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix(name)?.strip_suffix("kB"))?;
     Some(kibibytes.trim().parse::<u64>().ok()? * 1024)
 }

@@ -5,6 +5,7 @@ mod chat;
 pub mod devices;
 mod inspect;
 pub mod model;
+pub mod offload;
 mod pull;
 mod quantize;
 mod run;
@@ -27,6 +28,7 @@ enum Command {
     Bench(bench::Args),
     Quantize(quantize::Args),
     Inspect(inspect::Args),
+    Plan(offload::Args),
     Devices(devices::Args),
 }
 
@@ -41,6 +43,7 @@ pub fn main() -> ExitCode {
         Command::Bench(args) => bench::run(&args, started),
         Command::Quantize(args) => quantize::run(&args),
         Command::Inspect(args) => inspect::run(&args),
+        Command::Plan(args) => offload::run(&args),
         Command::Devices(args) => devices::run(&args),
     })
 }

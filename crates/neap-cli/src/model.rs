@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use neap::{Builder, Bytes, Device, Model};
 
+use crate::offload::{self, OffloadArgs};
 use crate::{pull, terminal};
 
 const TOY_NOTICE: &str = "\
@@ -37,6 +38,14 @@ pub(crate) struct ModelArgs {
     /// A GGUF file, a safetensors folder, or OWNER/REPO[:QUANT] on Hugging Face [default: the built-in toy]
     #[arg(short, long, value_name = "PATH|NAME")]
     model: Option<PathBuf>,
+    #[command(flatten)]
+    run: RunArgs,
+}
+
+/// How a model runs, whichever it is.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Model")]
+pub(crate) struct RunArgs {
     /// Where to run: auto, cpu, gpu, or gpu:N as `neap devices` numbers them
     #[arg(long, default_value_t)]
     device: Device,
@@ -52,6 +61,23 @@ pub(crate) struct ModelArgs {
     /// The arithmetic
     #[arg(long, value_enum, default_value_t = Precision::Fast)]
     precision: Precision,
+    #[command(flatten)]
+    offload: OffloadArgs,
+}
+
+impl RunArgs {
+    pub fn configure(&self, mut builder: Builder) -> Builder {
+        if let Some(threads) = self.threads {
+            builder = builder.threads(threads);
+        }
+        if let Some(context) = self.context {
+            builder = builder.context(context);
+        }
+        if let Some(layers) = self.max_layers {
+            builder = builder.max_layers(layers);
+        }
+        builder.device(self.device).precision(self.precision.into()).offload(self.offload.into())
+    }
 }
 
 impl ModelArgs {
@@ -72,23 +98,15 @@ impl ModelArgs {
 
     /// Says so if the model is the toy, and says where it runs unless that is plain from `--device`.
     pub fn load_with(&self, adjust: impl FnOnce(Builder) -> Builder) -> neap::Result<Model> {
-        let mut builder = self.model.as_deref().map(pull::locate).transpose()?.map_or_else(toy, Builder::from_path);
+        let builder = self.model.as_deref().map(pull::locate).transpose()?.map_or_else(toy, Builder::from_path);
         if self.is_toy() {
             terminal::note(TOY_NOTICE);
         }
-        if let Some(threads) = self.threads {
-            builder = builder.threads(threads);
-        }
-        if let Some(context) = self.context {
-            builder = builder.context(context);
-        }
-        if let Some(layers) = self.max_layers {
-            builder = builder.max_layers(layers);
-        }
-        let model = adjust(builder.device(self.device).precision(self.precision.into())).load()?;
-        if self.device != Device::Cpu {
+        let model = adjust(self.run.configure(builder)).load()?;
+        if self.run.device != Device::Cpu {
             terminal::note(format!("Running on {}.", model.device_description()));
         }
+        offload::summary(model.plan()).into_iter().for_each(terminal::note);
         model.device_notices().iter().for_each(|notice| terminal::note(format!("note: {notice}")));
         Ok(model)
     }

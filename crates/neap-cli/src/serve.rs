@@ -82,7 +82,7 @@ pub fn run(args: Args) -> Result<()> {
     // Finished conversations may fill the budget, which they give back as soon as it is needed.
     let kept = flags.cache_tokens.unwrap_or(Limits::new(0).cache_tokens);
     let model = args.model.load_with(|builder| builder.prefix_cache_tokens(kept))?;
-    let mut limits = Limits::new(model.context());
+    let mut limits = model.limits();
     limits.max_running = flags.max_running.unwrap_or(limits.max_running);
     limits.cache_tokens = flags.cache_tokens.unwrap_or(limits.cache_tokens);
     let scheduler = model.scheduler(limits, flags.max_queued)?;

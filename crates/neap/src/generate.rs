@@ -58,7 +58,7 @@ impl Model {
         let streams: Vec<_> = requests.into_iter().map(|request| self.stream(request)).collect();
         let mut answers: Vec<_> = streams.iter().map(|_| Err(Error::Abandoned)).collect();
         // No stream is being read, so none minds waiting for a whole chunk of prefill.
-        let limits = Limits { shared_prefill_rows: usize::MAX, ..Limits::new(self.context()) };
+        let limits = Limits { shared_prefill_rows: usize::MAX, ..self.limits() };
         let mut batcher = Batcher::new(&self.0.engine, limits);
         for (stream, answer) in streams.into_iter().zip(&mut answers) {
             match stream {

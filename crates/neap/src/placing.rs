@@ -29,9 +29,14 @@ pub(crate) struct Placing<'a> {
     pub offload: Options,
 }
 
+/// What a plan leaves the engine.
+pub(crate) struct Allowed {
+    pub engine: EngineOptions,
+    pub cache_tokens: Option<usize>,
+}
+
 impl Placing<'_> {
-    /// The plan, and the engine's options as far as the plan allows them.
-    pub fn plan(&self, machine: &Machine, is_on_disk: bool) -> Result<(Layout, Plan, EngineOptions)> {
+    pub fn plan(&self, machine: &Machine, is_on_disk: bool) -> Result<(Layout, Plan, Allowed)> {
         let mut engine = self.engine;
         let tokens = if self.has_own_context { engine.context } else { engine.context.min(PLANNED_TOKENS) };
         let needs = Needs { is_on_disk, ..self.needs(machine.device.is_some(), tokens)? };
@@ -48,14 +53,14 @@ impl Placing<'_> {
             }
             (engine.context, engine.prefix_cache_tokens) = (tokens, engine.prefix_cache_tokens.min(tokens));
         }
-        Ok((needs.layout, plan, engine))
+        Ok((needs.layout, plan, Allowed { engine, cache_tokens: is_bounded.then_some(tokens + STEP_ROWS) }))
     }
 
-    pub fn store(&self, machine: &Machine) -> Result<(Arc<ExpertStore>, EngineOptions)> {
+    pub fn store(&self, machine: &Machine) -> Result<(Arc<ExpertStore>, Allowed)> {
         let weights = self.checkpoint.weights();
-        let (layout, plan, engine) = self.plan(machine, weights.folder().is_on_disk())?;
+        let (layout, plan, allowed) = self.plan(machine, weights.folder().is_on_disk())?;
         let store = ExpertStore::new(self.graph, layout, plan, &self.offload, &|matrix| weights.locate(matrix))?;
-        Ok((Arc::new(store), engine))
+        Ok((Arc::new(store), allowed))
     }
 
     fn needs(&self, has_gpu: bool, tokens: usize) -> Result<Needs> {
@@ -81,7 +86,7 @@ impl Placing<'_> {
         Ok(Needs {
             host_dense: graph.nodes().iter().map(|node| host_bytes(&node.op)).sum(),
             device_dense: device::dense_bytes(graph),
-            cache: (tokens.div_ceil(PAGE_SLOTS) as u64).saturating_mul(page_bytes as u64),
+            cache: ((tokens + STEP_ROWS).div_ceil(PAGE_SLOTS) as u64).saturating_mul(page_bytes as u64),
             host_working: (program + activations) as u64,
             device_working: activations as u64,
             ..Needs::new(layout)

@@ -65,7 +65,7 @@ pub fn run(args: &Args) -> Result<()> {
             Part::Conformance => gpu_conformance(&adapter),
             Part::Parity => parity::report(
                 &args.cases.clone().unwrap_or_else(parity::fixtures),
-                Setup { precision: Precision::Exact, device },
+                Setup { precision: Precision::Exact, device, placement: parity::Placement::default() },
             ),
             Part::Mini => {
                 [Weights::Q4KM, Weights::Bf16].into_iter().try_for_each(|weights| compare_mini(device, weights))

@@ -2,6 +2,7 @@
 
 mod decoding;
 mod logits;
+mod placement;
 mod real;
 mod recording;
 
@@ -15,6 +16,7 @@ use neap::{Builder, Device, Model};
 use neap_cli::model::Precision;
 use neap_cli::terminal::{self, Table};
 
+pub use placement::{Amount, Placement};
 use recording::Recording;
 
 /// Check logits, chosen experts and decoding traces against recorded ones
@@ -34,6 +36,8 @@ pub struct Args {
     /// Where to run
     #[arg(long, default_value_t)]
     device: Device,
+    #[command(flatten)]
+    placement: Placement,
 }
 
 /// How the models under test are run.
@@ -43,6 +47,8 @@ pub struct Setup {
     pub precision: neap::Precision,
     /// Where.
     pub device: Device,
+    /// Where their experts are.
+    pub placement: Placement,
 }
 
 impl Setup {
@@ -73,7 +79,11 @@ pub fn fixtures() -> PathBuf {
 
 /// Runs the task.
 pub fn run(args: &Args) -> Result<()> {
-    let setup = |default| Setup { precision: args.precision.map_or(default, Into::into), device: args.device };
+    let setup = |default| Setup {
+        precision: args.precision.map_or(default, Into::into),
+        device: args.device,
+        placement: args.placement,
+    };
     if let Some(folder) = &args.real {
         return real::run(folder, &args.sample, setup(neap::Precision::default()));
     }
@@ -162,11 +172,12 @@ impl Models {
     fn get(&mut self, name: &str) -> Result<&Model> {
         let model = self.loaded.entry(name.to_owned()).or_insert_with(|| {
             let path = self.folder.join(name);
-            self.setup.load(if name == "toy" && !path.exists() {
-                neap_cli::model::toy()
-            } else {
-                Builder::from_path(path)
-            })
+            let path = if name == "toy" && !path.exists() { crate::root().join("crates/neap-cli/toy") } else { path };
+            self.setup.load(
+                self.setup
+                    .placement
+                    .apply(|| Builder::from_path(&path).device(self.setup.device).precision(self.setup.precision))?,
+            )
         });
         model.as_ref().map_err(|error| anyhow!("{error}"))
     }

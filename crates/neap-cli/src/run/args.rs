@@ -1,6 +1,7 @@
 //! The flags of `neap run`, and the request that they make.
 
 use std::io::{self, IsTerminal, Read};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use neap::{DecoderKind, Message, Options, Preset, Prompt, Request};
@@ -36,6 +37,9 @@ pub struct Args {
     /// On a terminal, pause after drawing each step [default: 100 for the toy, else 0]
     #[arg(long, value_name = "MS", conflicts_with = "json")]
     pub(super) step_delay: Option<u64>,
+    /// Write every pass's chosen experts to this file, for `cargo xtask replay`
+    #[arg(long, value_name = "FILE")]
+    pub(super) trace_routing: Option<PathBuf>,
     #[command(flatten)]
     pub(super) model: ModelArgs,
     #[command(flatten)]

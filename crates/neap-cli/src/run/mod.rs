@@ -3,12 +3,13 @@
 mod args;
 mod view;
 
+use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use neap::{Answer, FinishReason, Stats};
-use serde_json::json;
+use anyhow::{Context, Result};
+use neap::{Answer, FinishReason, Model, Stats, Update};
+use serde_json::{Value, json};
 
 use crate::model::ModelArgs;
 use crate::terminal::{self, milliseconds};
@@ -24,9 +25,16 @@ pub fn run(args: Args, started: Instant) -> Result<()> {
     let loading = Instant::now();
     let model = args.model.load(false)?;
     let load = loading.elapsed();
-    let stream = model.stream(request)?;
+    let mut stream = model.stream(request)?;
+    if let Some(path) = &args.trace_routing {
+        // A trace never replaces a file, which could be the model's.
+        model
+            .experts()
+            .trace_routing(File::create_new(path).with_context(|| format!("--trace-routing {}", path.display()))?);
+    }
     if args.json {
-        return print_json(&stream.finish()?, load, started.elapsed());
+        let steps = stream.by_ref().map(|update| Ok(step_json(&update?))).collect::<Result<Vec<_>>>()?;
+        return print_json(&model, &stream.finish()?, &steps, load, started.elapsed());
     }
 
     let answer = View::new(model.tokenizer(), step_delay(args.step_delay, &args.model)).show(stream)?;
@@ -53,7 +61,18 @@ pub fn speed(tokens: usize, Stats { steps, decode, .. }: Stats) -> String {
     format!("{tokens} token{} in {steps} step{}, {rate:.1} tokens/s", plural(tokens), plural(steps))
 }
 
-fn print_json(answer: &Answer, load: Duration, total: Duration) -> Result<()> {
+fn step_json(Update { draft, stats, .. }: &Update) -> Value {
+    json!({
+        "block": draft.block,
+        "step": draft.step,
+        "elapsed_ms": milliseconds(stats.elapsed),
+        "active_tokens": draft.masks,
+        "transferred_tokens": draft.filled,
+        "offload_stats": stats.offload,
+    })
+}
+
+fn print_json(model: &Model, answer: &Answer, steps: &[Value], load: Duration, total: Duration) -> Result<()> {
     let stats = answer.stats;
     terminal::print_json(&json!({
         "text": answer.text,
@@ -68,5 +87,8 @@ fn print_json(answer: &Answer, load: Duration, total: Duration) -> Result<()> {
             "decode_ms": milliseconds(stats.decode),
             "total_ms": milliseconds(total),
         },
+        "offload_plan": model.plan(),
+        "offload_stats": stats.offload,
+        "step_stats": steps,
     }))
 }

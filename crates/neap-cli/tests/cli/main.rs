@@ -7,6 +7,7 @@ mod chat_terminal;
 #[cfg(feature = "wgpu")]
 mod devices;
 mod files;
+mod offload;
 mod pull;
 mod run;
 #[cfg(unix)]

@@ -24,7 +24,10 @@ fn message(name: &str, value: Value) -> Result<Message> {
         Some("assistant") => "assistant",
         Some("tool") => "tool",
         _ => {
-            return Err(Failure::invalid(&format!("{name}.role"), "must be system, developer, user, assistant or tool"));
+            return Err(Failure::invalid(
+                &format!("{name}.role"),
+                "must be system, developer, user, assistant or tool",
+            ));
         }
     };
     let name = format!("{name}.content");
