@@ -148,6 +148,9 @@ class Playground(unittest.TestCase):
         expect(self.at("#block .filled")).to_have_count(0)
         self.at("#play").press("Space")
         self.assertEqual(self.answer(), "5 6 7 8 9")
+        self.page.get_by_role("button", name="Count").press("Enter")
+        expect(self.at(".question")).to_have_text(["Count from 5 to 20."])
+        self.answer()
         self.at("#clear").press("Enter")
         expect(self.at("#welcome")).to_be_visible()
 

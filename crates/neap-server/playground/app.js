@@ -93,6 +93,9 @@ async function connect() {
 function exampleButton([label, prompt, settings]) {
   const button = Object.assign(element("button", "", label), { title: prompt });
   button.onclick = () => {
+    if (writing) return;
+    // Each starts a new chat: the toy loses its way after a few turns.
+    forget(turns.length);
     if (settings) setSettings(settings);
     ask(prompt);
   };

@@ -76,3 +76,12 @@ fn ops_are_profiled_only_on_request() {
         assert_eq!((picks.len(), model.take_profile().is_empty()), (16, !profile));
     }
 }
+
+#[cfg(feature = "hub")]
+#[test]
+fn from_name_takes_a_path_and_reports_a_missing_one_as_a_path() {
+    let toy = Builder::from_name(toy_path()).unwrap().device(Device::Cpu).load().unwrap();
+    assert_eq!(toy.generate("Count from 5 to 7.").unwrap().text, "5 6 7");
+    let missing = Builder::from_name("models/mini.gguf");
+    assert!(matches!(missing, Err(neap::Error::Hub(neap::hub::Error::NoSuchPath { .. }))));
+}
