@@ -4,6 +4,7 @@ pub mod bench;
 pub mod gpu_check;
 pub mod parity;
 pub mod replay;
+pub mod serve_bench;
 pub mod shaders;
 
 use std::path::Path;

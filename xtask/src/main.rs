@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use xtask::{bench, gpu_check, parity, replay, shaders};
+use xtask::{bench, gpu_check, parity, replay, serve_bench, shaders};
 
 /// The workspace's own tasks.
 #[derive(Parser)]
@@ -12,6 +12,7 @@ enum Task {
     Parity(parity::Args),
     Bench(bench::Args),
     Replay(replay::Args),
+    ServeBench(serve_bench::Args),
     Shaders(shaders::Args),
     GpuCheck(gpu_check::Args),
 }
@@ -21,6 +22,7 @@ fn main() -> ExitCode {
         Task::Parity(args) => parity::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Replay(args) => replay::run(&args),
+        Task::ServeBench(args) => serve_bench::run(&args),
         Task::Shaders(args) => shaders::run(&args),
         Task::GpuCheck(args) => gpu_check::run(&args),
     })

@@ -42,13 +42,13 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits")]
 struct LimitArgs {
-    /// The most requests in a pass [default: 16]
+    /// The most requests in a pass [default: 16, or 2 under a memory budget]
     #[arg(long, value_name = "N")]
     max_running: Option<usize>,
     /// How many more are accepted, before a 429
     #[arg(long, value_name = "N", default_value_t = 64)]
     max_queued: usize,
-    /// The budget of KV cache [default: 32768, or one whole context if that is more]
+    /// The budget of KV cache [default: 32768, or the context if that is more or memory has a budget]
     #[arg(long, value_name = "TOKENS")]
     cache_tokens: Option<usize>,
     /// The largest request, before a 413 [default: 4194304]
@@ -80,7 +80,7 @@ pub fn run(args: Args) -> Result<()> {
         })?;
 
     // Finished conversations may fill the budget, which they give back as soon as it is needed.
-    let kept = flags.cache_tokens.unwrap_or(Limits::new(0).cache_tokens);
+    let kept = flags.cache_tokens.unwrap_or(Limits::default().cache_tokens);
     let model = args.model.load_with(|builder| builder.prefix_cache_tokens(kept))?;
     let mut limits = model.limits();
     limits.max_running = flags.max_running.unwrap_or(limits.max_running);

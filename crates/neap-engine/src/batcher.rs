@@ -2,14 +2,17 @@
 
 use std::collections::VecDeque;
 
+use neap_denoise::DEFAULT_BLOCK_LENGTH;
 use neap_ir::PAGE_SLOTS;
 
+use crate::sequence::spare_pages;
 use crate::{Engine, Error, Generation, Result, Step};
 
 /// What a [`Batcher`] runs at once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Limits {
-    /// The most generations in a pass.
+    /// The most generations in a pass. One with blocks longer than 32 tokens counts once for each 32, since it is the
+    /// rows of a pass that set its working memory.
     pub max_running: usize,
     /// The tokens of cache that running generations may need together. Each is counted at its length limit, so none
     /// is ever interrupted for want of a page.
@@ -18,11 +21,30 @@ pub struct Limits {
     pub shared_prefill_rows: usize,
 }
 
-impl Limits {
-    /// The defaults: 16 generations, 32,768 tokens or one whole context if that is more, and 128 prompt rows.
-    pub fn new(context: usize) -> Self {
+impl Default for Limits {
+    fn default() -> Self {
+        Self { max_running: 16, cache_tokens: 32_768, shared_prefill_rows: 128 }
+    }
+}
+
+impl Engine {
+    /// The default limits, but with cache for at least one whole context. Where memory is
+    /// [bounded](crate::EngineOptions::is_memory_bounded), they have no more than that, and two generations.
+    pub fn limits(&self) -> Limits {
+        let (limits, context) = (Limits::default(), self.options().context);
+        if self.options().is_memory_bounded {
+            return Limits { max_running: 2, cache_tokens: context.next_multiple_of(PAGE_SLOTS), ..limits };
+        }
         // The last block is denoised whole, and may reach past the context.
-        Self { max_running: 16, cache_tokens: context.saturating_add(512).max(32_768), shared_prefill_rows: 128 }
+        Limits { cache_tokens: limits.cache_tokens.max(context.saturating_add(512)), ..limits }
+    }
+}
+
+impl Limits {
+    /// The most tokens in a prompt and its answer that fit the budget.
+    pub fn longest(&self, block_length: usize) -> usize {
+        let slots = (self.cache_tokens / PAGE_SLOTS).saturating_sub(spare_pages(block_length)) * PAGE_SLOTS;
+        slots - slots.checked_rem(block_length).unwrap_or(0)
     }
 
     /// Refuses a generation that wouldn't fit even alone.
@@ -102,12 +124,12 @@ impl<T: AsRef<Generation> + AsMut<Generation>> Batcher<T> {
     }
 
     fn admit(&mut self) {
-        let mut pages: usize = self.running.iter().map(|job| job.as_ref().most_pages()).sum();
-        while self.running.len() < self.limits.max_running.max(1)
-            && let Some(next) = self.waiting.front()
-        {
-            pages += next.as_ref().most_pages();
-            if pages * PAGE_SLOTS > self.limits.cache_tokens {
+        while let Some(next) = self.waiting.front() {
+            let together = || self.running.iter().chain([next]).map(T::as_ref);
+            let places: usize = together().map(|one| one.decoder().block_length().div_ceil(DEFAULT_BLOCK_LENGTH)).sum();
+            let pages: usize = together().map(Generation::most_pages).sum();
+            let fits = places <= self.limits.max_running && pages * PAGE_SLOTS <= self.limits.cache_tokens;
+            if !fits && !self.running.is_empty() {
                 break;
             }
             self.running.extend(self.waiting.pop_front());

@@ -19,6 +19,8 @@ pub struct EngineOptions {
     pub prefill_chunk: usize,
     /// The cache grows to this many tokens before it forgets what finished requests computed. 0 turns reuse off.
     pub prefix_cache_tokens: usize,
+    /// Whether memory was set aside for only one context's cache. It lowers the default [limits](Engine::limits).
+    pub is_memory_bounded: bool,
     /// Ids from this one up only pad the vocabulary, and are never generated.
     pub pickable_ids: u32,
     /// Precision and profiling.
@@ -29,7 +31,14 @@ impl EngineOptions {
     /// The defaults: prefill in chunks of 512 rows, and keep 4,096 tokens for reuse.
     pub fn new(context: usize) -> Self {
         let compile = CompileOptions::default();
-        Self { context, prefill_chunk: 512, prefix_cache_tokens: 4096, pickable_ids: u32::MAX, compile }
+        Self {
+            context,
+            prefill_chunk: 512,
+            prefix_cache_tokens: 4096,
+            is_memory_bounded: false,
+            pickable_ids: u32::MAX,
+            compile,
+        }
     }
 }
 

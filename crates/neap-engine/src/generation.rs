@@ -8,7 +8,7 @@ use neap_denoise::{Ask, Candidate, Decoder, DecoderKind, Draft, FinishReason, Op
 use neap_ir::PAGE_SLOTS;
 
 use crate::pass::{Round, Share};
-use crate::sequence::Sequence;
+use crate::sequence::{Sequence, spare_pages};
 use crate::watch::{Readings, Watcher};
 use crate::{Engine, Error, Logprob, Result, Stats, Step, StepStats, Watch};
 
@@ -160,9 +160,7 @@ impl Generation {
     pub(crate) fn most_pages(&self) -> usize {
         let block = self.decoder.block_length();
         let slots = (self.decoder.prompt().len() + self.decoder.gen_length()).next_multiple_of(block);
-        // A shared prefix that ends inside a page has that page copied.
-        let copy = usize::from(!block.is_multiple_of(PAGE_SLOTS));
-        if self.has_ended() { 0 } else { slots.div_ceil(PAGE_SLOTS) + copy }
+        if self.has_ended() { 0 } else { slots.div_ceil(PAGE_SLOTS) + spare_pages(block) }
     }
 
     pub(crate) fn prompt_rows_left(&self) -> usize {

@@ -4,6 +4,11 @@ use neap_ir::{PAGE_SLOTS, Program};
 
 use crate::{Engine, Result};
 
+/// The pages that a sequence may need beyond its slots: a shared prefix that ends inside a page has that page copied.
+pub(crate) fn spare_pages(block_length: usize) -> usize {
+    usize::from(!block_length.is_multiple_of(PAGE_SLOTS))
+}
+
 /// Pages that grow with the sequence and go back when it is dropped.
 pub(crate) struct Sequence {
     pub engine: Engine,

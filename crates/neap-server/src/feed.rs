@@ -38,8 +38,15 @@ pub(crate) async fn info(State(app): State<Arc<App>>) -> Json<Value> {
 }
 
 /// Each routed layer's index, and a letter for the tier of each of its experts.
-fn routed_layers(model: &Model) -> impl Iterator<Item = (usize, String)> {
-    (0..model.layers()).filter_map(|layer| Some((layer, "r".repeat(model.config().moe_at(layer)?.experts))))
+pub(crate) fn routed_layers(model: &Model) -> impl Iterator<Item = (usize, String)> {
+    let (residency, first) = (model.residency(), model.config().moe.map_or(0, |moe| moe.dense_layers));
+    let letter = |place| match place {
+        (true, _) => 'g',
+        (false, true) => 'r',
+        (false, false) => 'd',
+    };
+    let layers = residency.gpu.into_iter().zip(residency.ram);
+    (first..).zip(layers.map(move |(gpu, ram)| gpu.into_iter().zip(ram).map(letter).collect()))
 }
 
 pub(crate) fn step(model: &Model, job: &Job, update: &Update, trace: &Trace) -> Value {

@@ -5,7 +5,7 @@
 //! use neap_server::{Config, Server};
 //!
 //! let model = neap::Model::open(path)?;
-//! let scheduler = model.scheduler(neap::Limits::new(model.context()), 64)?;
+//! let scheduler = model.scheduler(model.limits(), 64)?;
 //! let server = Server::bind("127.0.0.1:0", Config::new("toy"))?;
 //! println!("http://{}", server.address());
 //! server.run_until(scheduler, async { /* until it is time to stop */ })?;

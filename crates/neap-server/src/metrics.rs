@@ -8,8 +8,11 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
+use neap::Model;
+use serde_json::json;
 
 use crate::failure::Result;
+use crate::feed;
 use crate::routes::App;
 
 const BUCKET_SECONDS: [f64; 12] = [0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0];
@@ -111,6 +114,8 @@ fn write(app: &App) -> Page {
     page.single("cache_kept_bytes", "KV cache that holds prefixes for reuse.", memory.cache_kept);
     page.single("scratch_bytes", "Activations and working space.", memory.scratch);
 
+    write_offload(model, &mut page);
+
     let counts = app.metrics.counts();
     page.family("http_responses_total", "counter", "Responses by status.");
     for (status, count) in &counts.responses {
@@ -119,4 +124,18 @@ fn write(app: &App) -> Page {
     page.histogram("first_step_seconds", "From a request's arrival to its first step.", &counts.first_step);
     page.histogram("answer_seconds", "From a request's arrival to its last step.", &counts.answer);
     page
+}
+
+fn write_offload(model: &Model, page: &mut Page) {
+    let counters = json!(model.offload_stats());
+    // Hit rates since the start say little, and any window's follow from the counters.
+    for (name, value) in counters.as_object().into_iter().flatten().filter(|(name, _)| !name.ends_with("_rate")) {
+        let metric = name.strip_suffix("_time").map_or(name.clone(), |stem| format!("{stem}_seconds"));
+        page.single(&format!("offload_{metric}_total"), &format!("The offload counter {name}."), value);
+    }
+    let tiers: String = feed::routed_layers(model).map(|(_, tiers)| tiers).collect();
+    page.family("experts", "gauge", "Routed experts by the fastest tier that has them.");
+    for (tier, letter) in [("gpu", 'g'), ("ram", 'r'), ("disk", 'd')] {
+        page.sample(format!("experts{{tier=\"{tier}\"}}"), tiers.matches(letter).count());
+    }
 }

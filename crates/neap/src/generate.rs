@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use neap_denoise::SpecialIds;
+use neap_denoise::{DEFAULT_BLOCK_LENGTH, DEFAULT_GEN_LENGTH, SpecialIds};
 use neap_engine::{Batcher, Generation, Limits};
 use neap_llada2::TokenIds;
 
@@ -31,13 +31,21 @@ impl Model {
 
     /// Checks a request, and returns it ready to be stepped.
     pub fn stream(&self, request: impl Into<Request>) -> Result<Stream> {
-        let request = request.into();
+        self.stream_within(request.into(), None)
+    }
+
+    /// With `limits`, the default length limit is at most what their budget leaves.
+    pub(crate) fn stream_within(&self, request: Request, limits: Option<Limits>) -> Result<Stream> {
         let prompt = self.0.text.encode(&request.prompt, &request.tools)?;
         let reader = self.0.text.reader(&request.stop)?;
         let ids = self.special_ids(&request)?;
         let hidden = self.0.special.iter().flat_map(|own| own.ends.iter().chain(&own.role_end)).copied().collect();
 
         let mut options = request.options;
+        let longest = limits.map(|limits| limits.longest(options.block_length.unwrap_or(DEFAULT_BLOCK_LENGTH)));
+        if let Some(longest) = longest.filter(|&longest| longest < self.context()) {
+            options.gen_length.get_or_insert(longest.saturating_sub(prompt.len()).clamp(1, DEFAULT_GEN_LENGTH));
+        }
         let samples = options.temperature.is_some_and(|temperature| temperature > 0.0);
         // 32 bits, so that it survives a JSON reader that keeps numbers as f64.
         let seed = *options.seed.get_or_insert_with(|| if samples { RandomState::new().hash_one(()) >> 32 } else { 0 });
@@ -55,10 +63,11 @@ impl Model {
 
     /// Answers several requests in shared passes. Each answer, or error, is the one that its request would get alone.
     pub fn generate_batch(&self, requests: impl IntoIterator<Item = impl Into<Request>>) -> Vec<Result<Answer>> {
-        let streams: Vec<_> = requests.into_iter().map(|request| self.stream(request)).collect();
-        let mut answers: Vec<_> = streams.iter().map(|_| Err(Error::Abandoned)).collect();
         // No stream is being read, so none minds waiting for a whole chunk of prefill.
         let limits = Limits { shared_prefill_rows: usize::MAX, ..self.limits() };
+        let streams: Vec<_> =
+            requests.into_iter().map(|request| self.stream_within(request.into(), Some(limits))).collect();
+        let mut answers: Vec<_> = streams.iter().map(|_| Err(Error::Abandoned)).collect();
         let mut batcher = Batcher::new(&self.0.engine, limits);
         for (stream, answer) in streams.into_iter().zip(&mut answers) {
             match stream {

@@ -47,6 +47,7 @@ impl Placing<'_> {
             }
             None => self.offload.ram_budget.is_some() || plan.enabled,
         };
+        engine.is_memory_bounded = is_bounded;
         if is_bounded {
             if tokens < engine.context {
                 plan.notices.push(format!("the context is {tokens} tokens to keep within memory; set it for more"));

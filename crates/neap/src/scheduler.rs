@@ -77,6 +77,12 @@ struct Entry {
 }
 
 impl Model {
+    /// The default limits for batching: 16 requests, and cache for 32,768 tokens or one context if that is more. Under
+    /// a memory budget they are what it allows for: two requests, and one context.
+    pub fn limits(&self) -> Limits {
+        self.0.engine.limits()
+    }
+
     /// Starts a scheduler that runs within `limits`, and accepts `max_queued` more requests than it can run at once.
     pub fn scheduler(&self, limits: Limits, max_queued: usize) -> Result<Scheduler> {
         if limits.max_running == 0 {
@@ -100,7 +106,8 @@ impl Scheduler {
 
     /// Queues all of `requests`, or none.
     pub fn submit_all(&self, requests: impl IntoIterator<Item = impl Into<Request>>) -> Result<Vec<Job>> {
-        let streams: Vec<_> = requests.into_iter().map(|request| self.model.stream(request)).collect::<Result<_>>()?;
+        let open = |request| self.model.stream_within(Into::into(request), Some(self.limits));
+        let streams: Vec<_> = requests.into_iter().map(open).collect::<Result<_>>()?;
         streams.iter().try_for_each(|stream| self.limits.check(&stream.generation))?;
         let mut counts = self.board.counts();
         if counts.accepted + streams.len() > self.capacity() {
@@ -108,11 +115,11 @@ impl Scheduler {
         }
         counts.accepted += streams.len();
         drop(counts);
-        let open = |stream: Stream| {
+        let connect = |stream: Stream| {
             let (progress, updates) = unbounded();
             (Job::new(&stream, updates), Entry { stream, place: Some(Place(self.board.clone())), progress })
         };
-        let (jobs, entries) = streams.into_iter().map(open).unzip();
+        let (jobs, entries) = streams.into_iter().map(connect).unzip();
         self.inbox.send(entries).map_err(|_| Error::Abandoned)?;
         Ok(jobs)
     }

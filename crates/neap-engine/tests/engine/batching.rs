@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 use crate::mock::*;
 
 /// Prompts are cut from two texts with a common start, so that they share prefixes of every length.
-fn request(block_lengths: [usize; 2]) -> impl Strategy<Value = (DecoderKind, Vec<u32>, Options)> {
+pub fn request(block_lengths: [usize; 2]) -> impl Strategy<Value = (DecoderKind, Vec<u32>, Options)> {
     let kinds = prop::sample::select(&[DecoderKind::Fill, DecoderKind::Edit, DecoderKind::InsertDelete]);
     (kinds, 0..100u32, 0..100u32, 0..2usize, 1..12usize, 0..3usize, any::<Option<u64>>()).prop_map(
         move |(kind, length, fork, block, gen_length, budget, seed)| {
@@ -24,10 +24,12 @@ fn request(block_lengths: [usize; 2]) -> impl Strategy<Value = (DecoderKind, Vec
     )
 }
 
+pub fn seeded() -> ProptestConfig {
+    ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-    })]
+    #![proptest_config(seeded())]
 
     #[test]
     fn cached_chunked_and_batched_runs_equal_plain_ones(

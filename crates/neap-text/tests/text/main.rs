@@ -3,6 +3,7 @@
 mod chat;
 mod stream;
 mod tokenizer;
+mod tools;
 
 use std::path::Path;
 

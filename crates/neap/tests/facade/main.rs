@@ -7,4 +7,5 @@ mod equivalence;
 mod loading;
 mod memory;
 mod models;
+mod scheduler;
 mod text;

@@ -34,16 +34,20 @@ pub struct Tiny {
 impl Tiny {
     /// A layer's weights are the same however many layers there are.
     pub fn new(layers: usize) -> Self {
+        Self::with_vocabulary(layers, VOCABULARY)
+    }
+
+    pub fn with_vocabulary(layers: usize, vocabulary: usize) -> Self {
         let config = json!({
-            "model_type": "llada2_moe", "vocab_size": VOCABULARY, "hidden_size": HIDDEN, "intermediate_size": WIDTH,
+            "model_type": "llada2_moe", "vocab_size": vocabulary, "hidden_size": HIDDEN, "intermediate_size": WIDTH,
             "num_hidden_layers": layers, "num_attention_heads": 1, "num_key_value_heads": 1, "num_experts": null,
             "use_qk_norm": false, "use_bias": false, "rms_norm_eps": 1e-6, "rope_theta": 10000.0,
             "max_position_embeddings": 65536, "mask_token_id": MASK, "eos_token_id": END,
         });
         let mut tiny = Self { config, tensors: Vec::new() };
-        tiny.add("model.word_embeddings", &[VOCABULARY, HIDDEN]);
+        tiny.add("model.word_embeddings", &[vocabulary, HIDDEN]);
         tiny.add("model.norm", &[HIDDEN]);
-        tiny.add("lm_head", &[VOCABULARY, HIDDEN]);
+        tiny.add("lm_head", &[vocabulary, HIDDEN]);
         for layer in 0..layers {
             let mut add = |name, shape: &[usize]| tiny.add(&format!("model.layers.{layer}.{name}"), shape);
             add("input_layernorm", &[HIDDEN]);
