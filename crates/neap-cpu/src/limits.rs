@@ -59,7 +59,7 @@ fn read(memory: &[u64]) -> usize {
     for index in 0..len {
         for stream in 0..STREAMS {
             let line = &lines[stream * len + index];
-            prefetch(line.as_ptr().addr() + 1024);
+            prefetch::<false>(line.as_ptr().addr() + 1024);
             sum ^= line[0];
         }
     }
@@ -86,7 +86,7 @@ fn multiply_bytes<S: Ints>(s: S) -> usize {
     for _ in 0..TURNS / inputs.len() {
         for inputs in black_box(&inputs) {
             for (sum, inputs) in sums.iter_mut().zip(inputs) {
-                *sum = s.dot(*sum, &weights, inputs);
+                *sum = s.dot(s.dot(*sum, weights[0], inputs[0]), weights[1], inputs[1]);
             }
         }
     }

@@ -47,6 +47,7 @@ fn float_results<S: Floats>(s: S, seed: u32) -> Vec<u32> {
         s.exponent_from_low_bits(x),
         s.splat(s.sum_lanes(a)),
         s.splat(s.max_lane(b)),
+        s.sum_each(&[[a], [b], [c], [a]].repeat(S::LANES / 4), 0),
         s.widen_f16(&read(&finite)),
         s.widen_bf16(&read(&finite)),
         s.pair(x, y),
@@ -66,22 +67,27 @@ fn integer_results<S: Ints>(s: S, seed: u32) -> Vec<u32> {
     let indices = read(&bytes.map(|byte| if byte > 230 { ZERO_BYTE } else { byte & 15 }));
     let [a, b, c, d, ..] = any;
     let zero = s.splat_byte(0);
-    let multipliers = s.multipliers(read::<[u32; 8]>(&bytes).map(|bits| bits & 0x7FFF));
-    let centred = s.dot(s.dot(zero, &[s.splat_byte(16); 8], &negated), &fives, &inputs);
+    let (mut centred, mut signed) = (zero, zero);
+    for index in 0..8 {
+        centred = s.dot(s.dot(centred, fives[index], inputs[index]), s.splat_byte(16), negated[index]);
+        signed = s.dot(s.signed_dot(signed, any[index], inputs[index]), s.splat_byte(S::SIGNED_EXCESS), negated[index]);
+    }
 
     let mut ints = vec![
         s.load_halves(&bytes[3..], &bytes[50..]),
         s.and(a, b),
         s.or(a, b),
         s.shift_left(a, 4),
-        s.shift_right(a, [0, 4, 2, 6, 1, 12, 28, 7]),
+        s.shift_right(a, 6),
         s.look_up(a, indices),
-        s.signed_dot(s.dot(zero, &[s.splat_byte(128); 8], &negated), &any, &inputs),
+        s.in_order(signed),
+        s.scale_dot(centred, s.splat(S::multiplier(12_345)), c),
+        s.scale_dot(centred, s.byte_multipliers(a, 1, true), c),
+        s.scale_dot(centred, s.byte_multipliers(fives[0], 2, false), c),
     ];
-    ints.extend(s.spread(a, b).into_iter().chain(s.transpose([a, b, c, d])));
-    let mut floats = vec![s.to_floats(a), s.scale_dot(centred, multipliers)];
-    floats.push(s.sum_each(read(cast_slice(&bytes.map(f32::from)))));
-    floats.extend(s.splat_f16_pair(&bytes.map(|byte| byte & 0xBF)));
+    ints.extend(s.transpose([a, b, c, d]));
+    let [low, high] = s.widen_f16_pairs(s.and(a, s.splat_byte(0xBF)));
+    let floats = [s.to_floats(a), low, high];
     [cast_slice(&ints), cast_slice(&floats)].concat()
 }
 

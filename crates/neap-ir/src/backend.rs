@@ -15,6 +15,17 @@ pub enum Precision {
 }
 
 impl Precision {
+    /// How many of a `dtype` matrix's inputs share one step when they are rounded to 8 bits, if they are. Every backend
+    /// follows this, so that moving an expert doesn't change its arithmetic. A K type's own scales are integers, so with
+    /// one step its whole block adds up in integers.
+    pub const fn input_block(self, dtype: DType) -> Option<usize> {
+        match (self, dtype) {
+            (Self::Exact, _) | (_, DType::F32 | DType::F16 | DType::BF16) => None,
+            (_, DType::Q2K | DType::Q3K | DType::Q4K | DType::Q5K | DType::Q6K) => Some(256),
+            (_, DType::Q8_0 | DType::Q4_0 | DType::Q5_0 | DType::IQ4XS) => Some(32),
+        }
+    }
+
     /// The element type of `graph`'s KV cache.
     pub fn cache_type(self, graph: &Graph) -> DType {
         if self == Self::Fast && graph.is_quantised() { DType::F16 } else { DType::F32 }

@@ -50,23 +50,23 @@ pub fn norm(row: &[Bounded], weight: &[f32], eps: f32) -> Vec<Bounded> {
 pub struct Matrix {
     weights: Vec<f32>,
     largest: Vec<f64>,
-    rounds_input: bool,
+    input_block: Option<usize>,
     operands: Operands,
 }
 
 impl Matrix {
     pub fn new(tensor: &HostTensor, weights: Vec<f32>, precision: Precision, operands: Operands) -> Self {
         let largest = weights.chunks_exact(tensor.cols()).map(|row| largest(row.iter().map(|&w| w.into()))).collect();
-        Self { weights, largest, operands, rounds_input: precision == Precision::Fast && tensor.dtype().is_quantised() }
+        Self { weights, largest, operands, input_block: precision.input_block(tensor.dtype()) }
     }
 
     pub fn apply(&self, row: &[Bounded]) -> Vec<Bounded> {
         let values: Vec<f64> = row.iter().map(|x| x.value).collect();
         let mut noise: Vec<f64> = row.iter().map(|x| x.bound * x.bound).collect();
-        if self.rounds_input {
-            // 8 bits in blocks of 32, whose step may be rounded up by 1/32767 of the row's largest.
+        if let Some(len) = self.input_block {
+            // 8 bits in blocks, whose step may be rounded up by 1/32767 of the row's largest.
             let row_step = largest(values.iter().copied()) / 127.0;
-            for (block, noise) in values.chunks(32).zip(noise.chunks_mut(32)) {
+            for (block, noise) in values.chunks(len).zip(noise.chunks_mut(len)) {
                 let step = largest(block.iter().copied()) / 127.0 + row_step / 32767.0;
                 noise.iter_mut().for_each(|noise| *noise += (SPREAD * step / 2.0).powi(2));
             }
@@ -78,7 +78,7 @@ impl Matrix {
             // the result. A kernel may take a block's offset out of its weights, so terms are as large as the largest.
             let accumulation = ULP * ((count.sqrt() + 8.0) * largest * size + count / 2.0 * value.abs());
             // Each f16 operand is off by up to 2⁻¹¹ of itself. Equal weights have equal errors, so these add up in full.
-            let halving = if self.rounds_input && self.operands == Operands::Halves {
+            let halving = if self.input_block.is_some() && self.operands == Operands::Halves {
                 weights.iter().zip(&values).map(|(&w, x)| (f64::from(w) * x).abs()).sum::<f64>() / 1024.0
             } else {
                 0.0

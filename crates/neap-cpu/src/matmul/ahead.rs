@@ -14,81 +14,77 @@ use crate::simd::prefetch;
 #[derive(Default)]
 pub(crate) struct Ahead {
     queue: VecDeque<Range<usize>>,
-    /// What is left of the first range, which is no longer in the queue.
-    current: Range<usize>,
-    queued_bytes: usize,
-    /// What the next kernel is to prefetch, and of that what each of its bursts is to.
+    bytes_in_queue: usize,
+    cursor: Cursor,
+    /// The bytes that the next kernel is to prefetch.
     allowance: usize,
-    per_burst: usize,
-    owed: usize,
+}
+
+/// The part of an [`Ahead`] that a kernel keeps in registers.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Cursor {
+    address: usize,
+    end: usize,
+    stride: usize,
 }
 
 impl Ahead {
     pub(crate) fn clear(&mut self) {
         self.queue.clear();
-        (self.current, self.queued_bytes, self.owed) = (0..0, 0, 0);
+        (self.bytes_in_queue, self.cursor) = (0, Cursor::default());
     }
 
     pub(crate) fn push(&mut self, bytes: &[u8]) {
         self.queue.push_back(bytes.as_ptr().addr()..bytes.as_ptr().addr() + bytes.len());
-        self.queued_bytes += bytes.len();
+        self.bytes_in_queue += bytes.len();
     }
 
     /// The bytes that are yet to be prefetched.
     pub(crate) fn queued_bytes(&self) -> usize {
-        self.queued_bytes
+        self.bytes_in_queue + self.cursor.end.saturating_sub(self.cursor.address)
     }
 
     pub(crate) fn allow(&mut self, bytes: usize) {
         self.allowance = bytes;
     }
 
-    /// Spreads the allowance over this many bursts.
-    #[inline(always)]
-    pub(crate) fn pace(&mut self, bursts: usize) {
-        (self.per_burst, self.owed) = (std::mem::take(&mut self.allowance).div_ceil(bursts.max(1)), 0);
+    /// Spreads the allowance over this many prefetches.
+    pub(crate) fn pace(&mut self, prefetches: usize) {
+        self.cursor.stride = std::mem::take(&mut self.allowance).div_ceil(prefetches.max(1)).min(LINE);
     }
 
-    /// The next addresses, to be prefetched over this many turns of a loop.
     #[inline(always)]
-    pub(crate) fn burst(&mut self, turns: usize) -> Burst {
-        if self.current.is_empty()
-            && let Some(next) = self.queue.pop_front()
-        {
-            self.current = next;
-        }
-        self.owed += self.per_burst;
-        let (address, bytes) = (self.current.start, self.owed.min(self.current.len()));
-        self.current.start += bytes;
-        self.owed -= bytes;
-        self.queued_bytes -= bytes;
-        // With nothing left, it points at memory that is certain to be cached.
-        let address = if bytes == 0 { std::ptr::from_ref(self).addr() } else { address };
-        Burst { address, stride: bytes.div_ceil(turns) }
+    pub(crate) fn cursor(&self) -> Cursor {
+        self.cursor
+    }
+
+    #[inline(always)]
+    pub(crate) fn resume(&mut self, cursor: Cursor) {
+        self.cursor = cursor;
     }
 }
 
-pub(crate) struct Burst {
-    address: usize,
-    stride: usize,
-}
-
-impl Burst {
-    /// One turn of a loop so short that it never gets through more than a line.
+impl Cursor {
+    /// Moves to the next range if this one is done. Between calls the cursor may run past its end, harmlessly.
     #[inline(always)]
-    pub(crate) fn fetch_line(&mut self) {
-        prefetch(self.address);
-        self.address += self.stride;
+    pub(crate) fn turn_corner(&mut self, ahead: &mut Ahead) {
+        if self.address >= self.end {
+            *self = match ahead.queue.pop_front() {
+                Some(next) => {
+                    ahead.bytes_in_queue -= next.len();
+                    Self { address: next.start, end: next.end, stride: self.stride }
+                }
+                // With nothing left, it rests on memory that is certain to be cached.
+                None => Self { address: std::ptr::from_ref(ahead).addr(), end: 0, stride: 0 },
+            };
+        }
     }
 
-    /// One turn of a longer loop.
     #[inline(always)]
-    pub(crate) fn fetch_lines(&mut self) {
-        let mut offset = 0;
-        while offset < self.stride {
-            prefetch(self.address + offset);
-            offset += LINE;
+    pub(crate) fn prefetch(&mut self, times: usize) {
+        for _ in 0..times {
+            prefetch::<false>(self.address);
+            self.address += self.stride;
         }
-        self.address += self.stride;
     }
 }

@@ -5,9 +5,10 @@
 
 use bytemuck::{Pod, Zeroable, bytes_of_mut, cast, cast_slice};
 
-use super::ahead::Burst;
+use super::ahead::Cursor;
 use super::{Tile, even_chunks};
-use crate::simd::Floats;
+use crate::simd::math::store_partial;
+use crate::simd::{Floats, MAX_LANES};
 
 /// The weight rows that take turns with the same inputs, from the second-level cache.
 pub(super) const PANEL: usize = 16;
@@ -15,6 +16,11 @@ pub(super) const PANEL: usize = 16;
 const MAX_ROWS: usize = 6;
 /// This many columns of those inputs stay in the first-level cache.
 const DEPTH: usize = 512;
+
+/// The vectors in a turn of the inner loop.
+const TURN: usize = 4;
+/// Inputs are padded with zeros to a multiple of this.
+pub(super) const PADDING: usize = TURN * MAX_LANES;
 
 /// How a weight is stored.
 pub(super) trait Element<S: Floats> {
@@ -55,21 +61,34 @@ impl<S: Floats> Element<S> for BF16 {
 
 #[inline(always)]
 pub(super) fn multiply<S: Floats, E: Element<S>>(s: S, mut tile: Tile<'_>) {
-    let outputs = tile.weights.len() / tile.row_bytes;
     let chunks = even_chunks(tile.rows.len(), MAX_ROWS);
-    tile.ahead.pace(chunks.len() * outputs.div_ceil(2) * tile.input.cols.div_ceil(DEPTH));
-    for first_output in (0..outputs).step_by(PANEL) {
+    tile.ahead
+        .pace(chunks.len() * tile.outputs.div_ceil(2) * (tile.input.cols / (TURN * S::LANES)) * prefetches::<S, E>());
+    for first_output in (0..tile.outputs).step_by(PANEL) {
         for chunk in chunks.clone() {
+            macro_rules! rows {
+                ($count:expr) => {
+                    s.enter(
+                        #[inline(always)]
+                        || panel::<S, E, $count>(s, &mut tile, first_output, chunk.start),
+                    )
+                };
+            }
             match chunk.len() {
-                1 => panel::<S, E, 1>(s, &mut tile, first_output, chunk.start),
-                2 => panel::<S, E, 2>(s, &mut tile, first_output, chunk.start),
-                3 => panel::<S, E, 3>(s, &mut tile, first_output, chunk.start),
-                4 => panel::<S, E, 4>(s, &mut tile, first_output, chunk.start),
-                5 => panel::<S, E, 5>(s, &mut tile, first_output, chunk.start),
-                _ => panel::<S, E, MAX_ROWS>(s, &mut tile, first_output, chunk.start),
+                1 => rows!(1),
+                2 => rows!(2),
+                3 => rows!(3),
+                4 => rows!(4),
+                5 => rows!(5),
+                _ => rows!(MAX_ROWS),
             }
         }
     }
+}
+
+/// More than enough to keep up with the weights that a turn of the inner loop reads.
+const fn prefetches<S: Floats, E: Element<S>>() -> usize {
+    2 * TURN * size_of::<E::Vector>() / crate::buffer::LINE + 1
 }
 
 #[inline(always)]
@@ -79,38 +98,49 @@ fn panel<S: Floats, E: Element<S>, const ROWS: usize>(
     first_output: usize,
     first_row: usize,
 ) {
-    let (row_bytes, outputs) = (tile.row_bytes, tile.weights.len() / tile.row_bytes);
-    let count = PANEL.min(outputs - first_output);
-    let (vector_bytes, depth) = (size_of::<E::Vector>(), DEPTH / S::LANES);
-    let whole = row_bytes / vector_bytes;
-    let mut inputs = [&[] as &[S::F]; ROWS];
+    let (row_bytes, count) = (tile.row_bytes, PANEL.min(tile.outputs - first_output));
+    let (turn_bytes, depth) = (TURN * size_of::<E::Vector>(), DEPTH / (TURN * S::LANES));
+    let whole = row_bytes / turn_bytes;
+    let mut inputs = [&[] as &[[S::F; TURN]]; ROWS];
     for (input, &row) in inputs.iter_mut().zip(&tile.rows[first_row..]) {
-        *input = cast_slice(tile.input.row(row));
+        *input = cast_slice::<_, S::F>(tile.input.row(row)).as_chunks().0;
     }
     // An odd last row is paired with itself.
     let row = |output: usize| &tile.weights[(first_output + output.min(count - 1)) * row_bytes..][..row_bytes];
-    let sums = tile.sums.resize::<[[S::F; ROWS]; 2]>(count.div_ceil(2));
-    sums.fill([[s.splat(0.0); ROWS]; 2]);
+    let (zeros, mut ahead) = ([[s.splat(0.0); ROWS]; 2], tile.ahead.cursor());
+    let all_sums = tile.sums.resize::<[[S::F; ROWS]; 2]>(PANEL / 2);
+    let sums = &mut all_sums[..count.div_ceil(2)];
     for start in (0..whole).step_by(depth) {
-        let bytes = start * vector_bytes..whole.min(start + depth) * vector_bytes;
+        let bytes = start * turn_bytes..whole.min(start + depth) * turn_bytes;
         for (pair, sums) in sums.iter_mut().enumerate() {
             let weights = [cast_slice(&row(2 * pair)[bytes.clone()]), cast_slice(&row(2 * pair + 1)[bytes.clone()])];
-            accumulate::<S, E, ROWS>(s, weights, &inputs, start, sums, tile.ahead.burst(weights[0].len()));
+            ahead.turn_corner(tile.ahead);
+            *sums = accumulate::<S, E, ROWS>(
+                s,
+                weights,
+                &inputs,
+                start,
+                if start == 0 { zeros } else { *sums },
+                &mut ahead,
+            );
         }
     }
-    if whole * vector_bytes < row_bytes {
+    if whole * turn_bytes < row_bytes {
         for (pair, sums) in sums.iter_mut().enumerate() {
-            let mut padded = [[E::Vector::zeroed()]; 2];
+            let mut padded = [[[E::Vector::zeroed(); TURN]]; 2];
             for (padded, output) in padded.iter_mut().zip(2 * pair..) {
-                let rest = &row(output)[whole * vector_bytes..];
+                let rest = &row(output)[whole * turn_bytes..];
                 bytes_of_mut(padded)[..rest.len()].copy_from_slice(rest);
             }
-            accumulate::<S, E, ROWS>(s, [&padded[0], &padded[1]], &inputs, whole, sums, tile.ahead.burst(1));
+            let so_far = if whole == 0 { zeros } else { *sums };
+            *sums = accumulate::<S, E, ROWS>(s, [&padded[0], &padded[1]], &inputs, whole, so_far, &mut ahead);
         }
     }
-    for (output, sums) in sums.as_flattened()[..count].iter().enumerate() {
-        for (index, &sum) in sums.iter().enumerate() {
-            tile.out[(first_row + index) * outputs + first_output + output] = s.sum_lanes(sum);
+    tile.ahead.resume(ahead);
+    for row in 0..ROWS {
+        let out = &mut tile.out[(first_row + row) * tile.outputs + first_output..][..count];
+        for (out, sums) in out.chunks_mut(S::LANES).zip(all_sums.as_flattened().chunks_exact(S::LANES)) {
+            store_partial(s, s.sum_each(sums, row), out);
         }
     }
 }
@@ -118,24 +148,26 @@ fn panel<S: Floats, E: Element<S>, const ROWS: usize>(
 #[inline(always)]
 fn accumulate<S: Floats, E: Element<S>, const ROWS: usize>(
     s: S,
-    [first, second]: [&[E::Vector]; 2],
-    inputs: &[&[S::F]; ROWS],
+    [first, second]: [&[[E::Vector; TURN]]; 2],
+    inputs: &[&[[S::F; TURN]]; ROWS],
     start: usize,
-    sums: &mut [[S::F; ROWS]; 2],
-    mut burst: Burst,
-) {
+    mut sums: [[S::F; ROWS]; 2],
+    ahead: &mut Cursor,
+) -> [[S::F; ROWS]; 2] {
     let (len, mut inputs) = (first.len(), *inputs);
-    let (second, mut running) = (&second[..len], *sums);
+    let second = &second[..len];
     for input in &mut inputs {
         *input = &input[start..][..len];
     }
     for index in 0..len {
-        burst.fetch_line();
-        let weights = [E::widen(s, &first[index]), E::widen(s, &second[index])];
-        for row in 0..ROWS {
-            running[0][row] = s.mul_add(weights[0], inputs[row][index], running[0][row]);
-            running[1][row] = s.mul_add(weights[1], inputs[row][index], running[1][row]);
+        ahead.prefetch(prefetches::<S, E>());
+        for part in 0..TURN {
+            let weights = [E::widen(s, &first[index][part]), E::widen(s, &second[index][part])];
+            for row in 0..ROWS {
+                sums[0][row] = s.mul_add(weights[0], inputs[row][index][part], sums[0][row]);
+                sums[1][row] = s.mul_add(weights[1], inputs[row][index][part], sums[1][row]);
+            }
         }
     }
-    *sums = running;
+    sums
 }

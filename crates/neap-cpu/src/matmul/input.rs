@@ -5,14 +5,14 @@ use neap_ir::Precision;
 use neap_quant::{DType, HostTensor};
 
 use super::formats::with_format;
-use super::rounded;
+use super::{float, rounded};
 use crate::buffer::{Buffer, LINE, Line};
 use crate::isa::{InstructionSet, with_ints};
 use crate::workspace::Context;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Encoding {
-    /// f32, padded with zeros to a whole line.
+    /// f32, padded with zeros.
     #[default]
     Floats,
     /// Eight bits, arranged for weights of this type.
@@ -36,7 +36,7 @@ impl Input {
     /// Makes room for `rows`, which are then filled by [`encode`].
     pub(super) fn resize(&mut self, encoding: Encoding, rows: usize, cols: usize) -> (&mut [Line], usize) {
         let lines = match encoding {
-            Encoding::Floats => (cols * 4).div_ceil(LINE),
+            Encoding::Floats => cols.next_multiple_of(float::PADDING) * size_of::<f32>() / LINE,
             Encoding::Rounded(_) => rounded::lines(cols),
         };
         // An odd stride spreads the rows over the cache's sets.
@@ -105,7 +105,6 @@ impl Inputs {
     }
 
     fn encoding(&self, matrix: &HostTensor) -> Encoding {
-        let rounds = self.precision == Precision::Fast && matrix.dtype().is_quantised();
-        if rounds { Encoding::Rounded(matrix.dtype()) } else { Encoding::Floats }
+        self.precision.input_block(matrix.dtype()).map_or(Encoding::Floats, |_| Encoding::Rounded(matrix.dtype()))
     }
 }

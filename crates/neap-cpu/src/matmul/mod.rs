@@ -26,6 +26,8 @@ pub(crate) use schedule::{Finished, Product, Schedule, Space};
 struct Tile<'a> {
     weights: &'a [u8],
     row_bytes: usize,
+    /// The rows of `weights`.
+    outputs: usize,
     input: &'a Input,
     rows: &'a [u32],
     /// For each of `rows`, one output for each row of `weights`.
@@ -38,13 +40,13 @@ impl Tile<'_> {
     fn multiply(self, isa: InstructionSet, dtype: DType, decoded: &mut Buffer) {
         match (self.input.encoding, dtype) {
             (Encoding::Rounded(_), _) => {
-                with_format!(dtype, W => with_ints!(isa, |s| integer::multiply::<_, W>(s, self)));
+                with_format!(dtype, W => with_ints!(isa, |s| integer::multiply::<_, W>(s, self, decoded)));
             }
             (Encoding::Floats, DType::F32) => with_floats!(isa, |s| float::multiply::<_, float::F32>(s, self)),
             (Encoding::Floats, DType::F16) => with_floats!(isa, |s| float::multiply::<_, float::F16>(s, self)),
             (Encoding::Floats, DType::BF16) => with_floats!(isa, |s| float::multiply::<_, float::BF16>(s, self)),
             (Encoding::Floats, _) => {
-                let floats = decoded.resize(self.weights.len() / self.row_bytes * self.input.cols);
+                let floats = decoded.resize(self.outputs * self.input.cols);
                 neap_quant::decode(dtype, self.weights, floats);
                 let tile = Tile { weights: cast_slice(floats), row_bytes: 4 * self.input.cols, ..self };
                 tile.multiply(isa, DType::F32, &mut Buffer::default());
@@ -57,5 +59,7 @@ impl Tile<'_> {
 #[inline(always)]
 fn even_chunks(len: usize, most: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
     let count = len.div_ceil(most);
-    (0..count).map(move |chunk| len * chunk / count..len * (chunk + 1) / count)
+    let (size, longer) = (len / count.max(1), len % count.max(1));
+    let start = move |chunk: usize| chunk * size + chunk.min(longer);
+    (0..count).map(move |chunk| start(chunk)..start(chunk + 1))
 }

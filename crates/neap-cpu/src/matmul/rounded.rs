@@ -1,38 +1,32 @@
-//! Inputs rounded to 8 bits, for the integer kernels.
+//! Inputs rounded to 8 bits for the integer kernel, in blocks of 256 for types with integer scales and of 32 otherwise.
 //!
-//! Each block of 32 has its own step, which is a 15-bit multiple of one scale for the row. So a block's step is applied
-//! by an integer multiplication that AVX2 needs anyway, and the row's only once per output.
+//! Each block's step is a 15-bit multiple of one scale for the row. So a block's step can be applied by an integer
+//! multiplication that AVX2 needs anyway, and the row's only once per output.
 
-use bytemuck::{Pod, Zeroable, cast, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, cast, cast_ref, cast_slice, cast_slice_mut};
 
-use super::formats::{Format, SPAN};
+use super::formats::{Format, Rows, SPAN};
 use crate::buffer::{LINE, Line};
+use crate::simd::Ints;
 use crate::simd::math::{ROUNDER, max_magnitude};
-use crate::simd::{Floats, Ints};
 
-const BLOCK: usize = 32;
 const MAX_MULTIPLIER: f32 = i16::MAX as f32;
 
-/// 256 inputs, in the order of one [`Format`].
+/// 256 inputs, with what one [`Format`] needs to know of them.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 pub(super) struct Span {
-    pub(super) quants: [[u32; 8]; 8],
-    pub(super) groups: [Group; 2],
-}
-
-/// What the format needs to know of each lane of a group.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Group {
+    pub(super) quants: [u32; SPAN / 4],
+    /// Each block's multiplier: an f32, unless it scales a dot.
     pub(super) multipliers: [u32; 8],
-    /// Minus the sum of the inputs, for the weights' mins.
-    pub(super) negated_sums: [f32; 8],
-    /// The dot that cancels the weights' offset.
-    pub(super) start: [u32; 8],
+    /// For each of the weights' mins, minus the sum of its inputs, two to a word.
+    pub(super) negated_sums: [u32; 8],
+    /// For each group, the dot that cancels the weights' offset.
+    pub(super) starts: [u32; 16],
 }
 
 /// A row is a line that starts with its scale, then its spans.
+#[inline(always)]
 pub(super) fn lines(cols: usize) -> usize {
     1 + cols.div_ceil(SPAN) * size_of::<Span>() / LINE
 }
@@ -53,53 +47,68 @@ pub(super) fn round<S: Ints, W: Format>(s: S, values: &[f32], row: &mut [Line]) 
     // The floor keeps the steps and their reciprocals normal numbers.
     let largest = max_magnitude(values);
     let largest = if largest < 1e-30 { 1e-30 } else { largest };
-    let scale = largest / (127.0 * MAX_MULTIPLIER);
+    let (scale, block_len) = (largest / (127.0 * MAX_MULTIPLIER), if W::WHOLE_SPANS { SPAN } else { 32 });
     cast_slice_mut(row)[0] = scale;
     let spans: &mut [Span] = cast_slice_mut(&mut row[1..lines(values.len())]);
     for (span, values) in spans.iter_mut().zip(values.chunks(SPAN)) {
-        let (mut quants, mut multipliers) = ([[0_u8; BLOCK]; 8], [0.0; 8]);
-        let blocks = values.as_chunks::<BLOCK>().0;
-        for (multiplier, block) in multipliers.iter_mut().zip(blocks) {
+        let (mut multipliers, mut reciprocals) = ([0.0; 8], [0.0; 8]);
+        for (multiplier, block) in multipliers.iter_mut().zip(values.chunks_exact(block_len)) {
             *multiplier = max_magnitude(block);
         }
-        let mut reciprocals = [0.0; 8];
         for (multiplier, reciprocal) in multipliers.iter_mut().zip(&mut reciprocals) {
             *multiplier = (*multiplier / largest * MAX_MULTIPLIER).ceil().clamp(1.0, MAX_MULTIPLIER);
             *reciprocal = 1.0 / (scale * *multiplier);
         }
-        for ((quants, block), reciprocal) in quants.iter_mut().zip(blocks).zip(reciprocals) {
+        let (quants, padding) = cast_slice_mut(&mut span.quants).split_at_mut(values.len());
+        for ((quants, block), reciprocal) in
+            quants.chunks_exact_mut(block_len).zip(values.chunks_exact(block_len)).zip(reciprocals)
+        {
             for (quant, value) in quants.iter_mut().zip(block) {
                 *quant = (value * reciprocal + ROUNDER).to_bits() as u8;
             }
         }
-        arrange::<S, W>(s, cast(quants), multipliers, span);
+        padding.fill(0);
+        span.multipliers = cast(multipliers);
+        if !W::WHOLE_SPANS && !W::SIGNED {
+            for bits in &mut span.multipliers {
+                *bits = S::multiplier((f32::from_bits(*bits) + ROUNDER).to_bits() as u16 & 0x7FFF);
+            }
+        }
+        summarise::<S, W>(s, span);
     }
 }
 
 #[inline(always)]
-fn arrange<S: Ints, W: Format>(s: S, quants: [u32; 64], multipliers: [f32; 8], span: &mut Span) {
-    for (arranged, &from) in span.quants.as_flattened_mut().iter_mut().zip(W::ORDER.as_flattened()) {
-        *arranged = quants[usize::from(from)];
-    }
-    let (vectors, zero) = (8 / W::GROUPS, s.splat_byte(0));
-    let mut negated: [i8; SPAN] = cast(span.quants);
+fn summarise<S: Ints, W: Format>(s: S, span: &mut Span) {
+    let mut negated = *cast_ref::<_, [u8; SPAN]>(&span.quants);
     for quant in &mut negated {
         *quant = quant.wrapping_neg();
     }
-    let negated: [S::I; 8] = cast(negated);
-    for (index, group) in span.groups[..W::GROUPS].iter_mut().enumerate() {
-        let mut of_lanes = [0; 8];
-        for (multiplier, from) in of_lanes.iter_mut().zip(W::ORDER[index * vectors]) {
-            *multiplier = (multipliers[usize::from(from) / 8] + ROUNDER).to_bits() & 0x7FFF;
-        }
-        let (multipliers, negated) = (s.multipliers(of_lanes), &negated[index * vectors..][..vectors]);
-        group.multipliers = if W::SIGNED { cast(s.to_floats(s.lanes(of_lanes))) } else { cast(multipliers) };
-        if W::HAS_MINS {
-            let sums = s.scale_dot(s.dot(zero, &[s.splat_byte(1); 8], negated), multipliers);
-            s.floats().store(sums, &mut group.negated_sums);
-        }
-        if W::OFFSET != 0 {
-            group.start = cast(s.dot(zero, &[s.splat_byte(W::OFFSET); 8], negated));
+    if W::OFFSET != 0 {
+        let offset = if W::SIGNED { S::SIGNED_EXCESS } else { W::OFFSET };
+        for (starts, inputs) in span.starts.as_chunks_mut::<8>().0.iter_mut().zip(negated.chunks_exact(8 * W::GROUP)) {
+            *starts = cast(eight_dots(s, offset, inputs));
         }
     }
+    if let Some(len) = (8 * SPAN).checked_div(W::MINS) {
+        let all: &mut [[i16; 8]] = cast_slice_mut(&mut span.negated_sums);
+        for (sums, inputs) in all.iter_mut().zip(negated.chunks_exact(len)) {
+            let wide: [i32; 8] = cast(s.scale_dot(eight_dots(s, 1, inputs), s.splat(S::multiplier(1)), s.splat(0)));
+            for (sum, wide) in sums.iter_mut().zip(wide) {
+                *sum = wide as i16;
+            }
+        }
+    }
+}
+
+/// In each lane, the dot of an eighth of `inputs` with one `weight` throughout.
+#[inline(always)]
+fn eight_dots<S: Ints>(s: S, weight: u8, inputs: &[u8]) -> S::I {
+    let (len, mut dots) = (inputs.len() / 8, s.splat(0));
+    for offset in (0..len).step_by(16) {
+        for words in Rows::new(inputs, len, len).words(s, offset) {
+            dots = s.dot(dots, s.splat_byte(weight), words);
+        }
+    }
+    dots
 }

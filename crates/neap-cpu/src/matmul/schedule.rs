@@ -8,6 +8,7 @@ use neap_quant::HostTensor;
 use super::{Ahead, Encoding, Inputs, Tile, float};
 use crate::buffer::Buffer;
 use crate::isa::InstructionSet;
+use crate::simd::prefetch_near;
 use crate::team::Grid;
 use crate::workspace::Context;
 
@@ -110,7 +111,11 @@ impl Space {
             ahead.allow(allowance / product.matrices().count());
             let (input, rows) = (product.inputs.of(matrix), product.rows);
             let (row_bytes, out) = (weights.len() / outputs.len(), values.resize(rows.len() * outputs.len()));
-            Tile { weights, row_bytes, input, rows, out, ahead, sums }.multiply(isa, matrix.dtype(), decoded);
+            Tile { weights, row_bytes, outputs: outputs.len(), input, rows, out, ahead, sums }.multiply(
+                isa,
+                matrix.dtype(),
+                decoded,
+            );
         }
         [values[0].get(), values[1].get()]
     }
@@ -143,6 +148,10 @@ impl Schedule {
         context.crew.run(jobs.len(), |workspace, index| {
             let (space, job) = (&mut workspace.matmul, &jobs[index]);
             if std::mem::replace(&mut space.expected, (run, index + 1)) != (run, index) {
+                // Nothing has fetched this job's weights, and its kernel would wait for each line in turn.
+                product(job.product)
+                    .weights(job.outputs.clone())
+                    .for_each(|(_, bytes)| prefetch_near(&bytes[..bytes.len().min(LEAD.start)]));
                 space.ahead.clear();
                 (space.unqueued, space.queued_job_bytes) = (index + 1, job.bytes);
             }

@@ -18,6 +18,8 @@ use crate::simd::math::{ROUNDER, exp, max_magnitude};
 /// Six broadcasts by two vectors of queries fill 16 registers.
 const HEIGHT: usize = 6;
 const TILE: usize = 3 * PAGE_SLOTS;
+/// The lines of the next tile that are asked for with each six keys.
+const PREFETCHES: usize = 12;
 
 type Two<S> = [<S as Floats>::F; 2];
 
@@ -122,7 +124,7 @@ pub(super) fn attend<S: Floats, const PAIRS: bool>(s: S, job: &Job<'_, '_>, spac
             space.ahead.push(job.cache.heads(page, job.layer, job.kv_head, Side::Values));
         }
         space.ahead.allow(space.ahead.queued_bytes());
-        space.ahead.pace(job.count.div_ceil(width) * (TILE / HEIGHT - 1));
+        space.ahead.pace(job.count.div_ceil(width) * (TILE / HEIGHT - 1) * PREFETCHES);
         for (index, memory) in bundles.chunks_exact_mut(bundle_len).enumerate() {
             let (mut bundle, mut seen) = (Bundle::<S>::new(memory), 0);
             for (lane, query) in lanes(bundle.visible).iter_mut().zip(index * width..job.count) {
@@ -191,9 +193,11 @@ impl Tile<'_> {
         ahead: &mut Ahead,
     ) {
         let queries = &bundle.queries[..if PAIRS { self.stride / 2 } else { self.size }];
+        let mut cursor = ahead.cursor();
         for (scores, keys) in scores.as_chunks_mut::<HEIGHT>().0.iter_mut().zip(self.keys.chunks(HEIGHT * self.stride))
         {
-            ahead.burst(1).fetch_lines();
+            cursor.turn_corner(ahead);
+            cursor.prefetch(PREFETCHES);
             let mut rows = [keys; HEIGHT];
             for (index, row) in rows.iter_mut().enumerate() {
                 *row = &keys[index * self.stride..][..queries.len()];
@@ -206,6 +210,7 @@ impl Tile<'_> {
             }
             *scores = sums;
         }
+        ahead.resume(cursor);
     }
 
     /// Turns scores into weights for the values. Returns what the earlier sums are multiplied by, and the new ones.

@@ -48,6 +48,16 @@ impl Floats for Avx2 {
 
     enter_with!("avx2,fma,f16c");
 
+    #[inline(always)]
+    fn sum_each<const N: usize>(self, table: &[[__m256; N]], column: usize) -> __m256 {
+        let at = |row: usize| table[row][column];
+        // SAFETY: the token proves AVX2.
+        unsafe {
+            let (high, low) = (sum_four(at(4), at(5), at(6), at(7)), sum_four(at(0), at(1), at(2), at(3)));
+            _mm256_add_ps(_mm256_blend_ps::<0xF0>(low, high), _mm256_permute2f128_ps::<0x21>(low, high))
+        }
+    }
+
     intrinsics! {
         fn pair(a: __m256, b: __m256) -> __m256 {
             cast(_mm256_blend_epi16::<0xAA>(cast(a), _mm256_slli_epi32::<16>(cast(b))))
@@ -111,17 +121,8 @@ macro_rules! shuffles {
             fn and(a: __m256i, b: __m256i) -> __m256i { _mm256_and_si256(a, b) }
             fn or(a: __m256i, b: __m256i) -> __m256i { _mm256_or_si256(a, b) }
             fn shift_left(a: __m256i, bits: u32) -> __m256i { _mm256_sllv_epi32(a, cast([bits; 8])) }
-            fn shift_right(a: __m256i, bits: [u32; 8]) -> __m256i { _mm256_srlv_epi32(a, cast(bits)) }
+            fn shift_right(a: __m256i, bits: u32) -> __m256i { _mm256_srlv_epi32(a, cast([bits; 8])) }
             fn look_up(table: __m256i, indices: __m256i) -> __m256i { _mm256_shuffle_epi8(table, indices) }
-            fn spread(a: __m256i, b: __m256i) -> [__m256i; 4] {
-                let (a, b) = (cast(a), cast(b));
-                [
-                    cast(_mm256_shuffle_ps::<0x00>(a, b)),
-                    cast(_mm256_shuffle_ps::<0x55>(a, b)),
-                    cast(_mm256_shuffle_ps::<0xAA>(a, b)),
-                    cast(_mm256_shuffle_ps::<0xFF>(a, b)),
-                ]
-            }
             fn transpose(rows: [__m256i; 4]) -> [__m256i; 4] {
                 let [a, b, c, d] = rows;
                 let (ab_low, ab_high) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
@@ -134,52 +135,89 @@ macro_rules! shuffles {
                 ]
             }
             fn to_floats(a: __m256i) -> __m256 { _mm256_cvtepi32_ps(a) }
-            fn splat_f16_pair(bytes: &[u8]) -> [__m256; 2] {
-                let pairs = _mm256_cvtph_ps(_mm_set1_epi32(pod_read_unaligned(&bytes[..4])));
-                [_mm256_moveldup_ps(pairs), _mm256_movehdup_ps(pairs)]
+            fn widen_f16_pairs(a: __m256i) -> [__m256; 2] {
+                let lows_then_highs: [u8; 16] = [0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15];
+                let sorted = _mm256_permute4x64_epi64::<0xD8>(_mm256_shuffle_epi8(a, cast([lows_then_highs; 2])));
+                [_mm256_cvtph_ps(_mm256_castsi256_si128(sorted)), _mm256_cvtph_ps(_mm256_extracti128_si256::<1>(sorted))]
             }
-            fn sum_each(vectors: [__m256; 8]) -> __m256 {
-                let [a, b, c, d, e, f, g, h] = vectors;
-                let low = add_neighbours(add_neighbours(a, b), add_neighbours(c, d));
-                let high = add_neighbours(add_neighbours(e, f), add_neighbours(g, h));
-                _mm256_add_ps(_mm256_blend_ps::<0xF0>(low, high), _mm256_permute2f128_ps::<0x21>(low, high))
-            }
+            fn in_order(value: __m256i) -> __m256i { in_order(value) }
         }
     };
 }
 
+/// In each half, the sums of the lanes of the four vectors. `haddps` would take twice as long.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn add_neighbours(a: __m256, b: __m256) -> __m256 {
-    _mm256_add_ps(_mm256_shuffle_ps::<0x88>(a, b), _mm256_shuffle_ps::<0xDD>(a, b))
+fn sum_four(a: __m256, b: __m256, c: __m256, d: __m256) -> __m256 {
+    let ab = _mm256_add_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+    let cd = _mm256_add_ps(_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+    _mm256_add_ps(_mm256_blend_ps::<0xCC>(ab, cd), _mm256_shuffle_ps::<0x4E>(ab, cd))
+}
+
+/// Left to itself the compiler sums a dot as a tree, which spills registers.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn in_order(mut value: __m256i) -> __m256i {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) value, options(nomem, nostack, preserves_flags)) };
+    value
 }
 
 /// A dot is two 16-bit sums in each lane. Widening them takes a multiplication, which applies the multiplier for free.
 impl Ints for Avx2 {
+    const ROWS: usize = 2;
+
     enter_with!("avx2,fma,f16c");
     shuffles!();
 
+    /// Every product comes before any sum, so that a sum finds its operands ready.
+    #[inline(always)]
+    fn dots<const N: usize>(
+        self,
+        signed: bool,
+        dots: &mut [[__m256i; 2]; N],
+        weights: [__m256i; 2],
+        inputs: [__m256i; N],
+    ) {
+        let (zero, mut products) = (self.splat_byte(0), *dots);
+        for (products, inputs) in products.iter_mut().zip(inputs) {
+            for (product, weights) in products.iter_mut().zip(weights) {
+                *product = self.in_order(if signed {
+                    self.signed_dot(zero, weights, inputs)
+                } else {
+                    self.dot(zero, weights, inputs)
+                });
+            }
+        }
+        for (dot, &product) in dots.as_flattened_mut().iter_mut().zip(products.as_flattened()) {
+            // SAFETY: the token proves AVX2.
+            *dot = self.in_order(unsafe {
+                if signed { _mm256_add_epi32(*dot, product) } else { _mm256_add_epi16(*dot, product) }
+            });
+        }
+    }
+
+    #[inline(always)]
+    fn multiplier(value: u16) -> u32 {
+        u32::from(value) * 0x1_0001
+    }
+
     intrinsics! {
-        fn dot(start: __m256i, unsigned: &[__m256i], signed: &[__m256i]) -> __m256i {
-            let mut sum = start;
-            for (&unsigned, &signed) in unsigned.iter().zip(signed) {
-                sum = _mm256_add_epi16(sum, _mm256_maddubs_epi16(unsigned, signed));
-            }
-            sum
+        fn dot(dot: __m256i, unsigned: __m256i, signed: __m256i) -> __m256i {
+            _mm256_add_epi16(dot, _mm256_maddubs_epi16(unsigned, signed))
         }
-        fn multipliers(values: [u32; 8]) -> __m256i {
-            _mm256_or_si256(cast(values), _mm256_slli_epi32::<16>(cast(values)))
+        fn byte_multipliers(a: __m256i, byte: u8, signed: bool) -> __m256i {
+            let pair = if signed { [ZERO_BYTE, byte] } else { [byte, ZERO_BYTE] };
+            let lanes = _mm256_setr_epi32(0, 0x0404_0404, 0x0808_0808, 0x0C0C_0C0C, 0, 0x0404_0404, 0x0808_0808, 0x0C0C_0C0C);
+            let pairs = _mm256_shuffle_epi8(a, _mm256_or_si256(lanes, cast([pair; 16])));
+            if signed { _mm256_srai_epi16::<8>(pairs) } else { pairs }
         }
-        fn scale_dot(dot: __m256i, multipliers: __m256i) -> __m256 {
-            _mm256_cvtepi32_ps(_mm256_madd_epi16(dot, multipliers))
+        fn scale_dot(dot: __m256i, multipliers: __m256i, total: __m256i) -> __m256i {
+            _mm256_add_epi32(total, _mm256_madd_epi16(dot, multipliers))
         }
-        fn signed_dot(_start: __m256i, weights: &[__m256i; 8], inputs: &[__m256i; 8]) -> __m256i {
-            let mut sum = _mm256_setzero_si256();
-            for (&weights, &inputs) in weights.iter().zip(inputs) {
-                let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(inputs, weights));
-                sum = _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
-            }
-            sum
+        fn signed_dot(dot: __m256i, weights: __m256i, inputs: __m256i) -> __m256i {
+            let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(inputs, weights));
+            _mm256_add_epi32(dot, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
         }
     }
 }
@@ -188,32 +226,23 @@ impl Ints for Avx2 {
 macro_rules! vnni {
     ($token:ty, $features:literal, $dot:ident) => {
         impl Ints for $token {
+            const ROWS: usize = 4;
+            const SIGNED_EXCESS: u8 = 128;
+
             enter_with!($features);
             shuffles!();
 
             intrinsics! {
-                fn dot(start: __m256i, unsigned: &[__m256i], signed: &[__m256i]) -> __m256i {
-                    // Two chains, because the instruction's latency is several times its cost.
-                    let mut sums = [start, _mm256_setzero_si256()];
-                    for (index, (&unsigned, &signed)) in unsigned.iter().zip(signed).enumerate() {
-                        sums[index % 2] = $dot(sums[index % 2], unsigned, signed);
-                    }
-                    _mm256_add_epi32(sums[0], sums[1])
+                fn dot(dot: __m256i, unsigned: __m256i, signed: __m256i) -> __m256i { $dot(dot, unsigned, signed) }
+                fn signed_dot(dot: __m256i, weights: __m256i, inputs: __m256i) -> __m256i {
+                    $dot(dot, _mm256_xor_si256(weights, _mm256_set1_epi8(i8::MIN)), inputs)
                 }
-                fn multipliers(values: [u32; 8]) -> __m256i { cast(_mm256_cvtepi32_ps(cast(values))) }
-                fn scale_dot(dot: __m256i, multipliers: __m256i) -> __m256 {
-                    _mm256_mul_ps(_mm256_cvtepi32_ps(dot), cast(multipliers))
+                fn byte_multipliers(a: __m256i, byte: u8, _signed: bool) -> __m256i {
+                    _mm256_srai_epi32::<24>(_mm256_sllv_epi32(a, _mm256_set1_epi32(24 - 8 * i32::from(byte))))
                 }
-            }
-
-            #[inline(always)]
-            fn signed_dot(self, start: __m256i, weights: &[__m256i; 8], inputs: &[__m256i; 8]) -> __m256i {
-                let mut raised = *weights;
-                for weights in &mut raised {
-                    // SAFETY: the token proves AVX2.
-                    *weights = unsafe { _mm256_xor_si256(*weights, self.splat_byte(0x80)) };
+                fn scale_dot(dot: __m256i, multipliers: __m256i, total: __m256i) -> __m256i {
+                    _mm256_add_epi32(total, _mm256_mullo_epi32(dot, multipliers))
                 }
-                self.dot(start, &raised, inputs)
             }
         }
     };

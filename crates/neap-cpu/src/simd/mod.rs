@@ -48,6 +48,16 @@ pub(crate) trait Floats: Copy {
     fn widen_f16(self, halves: &Self::Halves) -> Self::F;
     fn widen_bf16(self, halves: &Self::Halves) -> Self::F;
 
+    /// Lane `i` is the sum of the lanes of `table[i][column]`.
+    #[inline(always)]
+    fn sum_each<const N: usize>(self, table: &[[Self::F; N]], column: usize) -> Self::F {
+        let mut sums = [0.0; MAX_LANES];
+        for (sum, row) in sums.iter_mut().zip(&table[..Self::LANES]) {
+            *sum = self.sum_lanes(row[column]);
+        }
+        self.load(&sums)
+    }
+
     /// Whether [`pair_mul_add`](Self::pair_mul_add) does more per second than `mul_add`. The three methods on pairs
     /// keep integers in a vector's bits.
     const FAST_PAIRS: bool = false;
@@ -95,6 +105,8 @@ fn map_bits<F: Pod, const N: usize>(vectors: [F; N], lane: impl Fn([u32; N]) -> 
 pub(crate) trait Ints: Copy {
     type I: Pod;
     type Floats: Floats;
+    /// The input rows that a kernel takes at once: 2 or 4.
+    const ROWS: usize;
 
     fn floats(self) -> Self::Floats;
     /// As [`Floats::enter`].
@@ -105,40 +117,64 @@ pub(crate) trait Ints: Copy {
     fn and(self, a: Self::I, b: Self::I) -> Self::I;
     fn or(self, a: Self::I, b: Self::I) -> Self::I;
     fn shift_left(self, a: Self::I, bits: u32) -> Self::I;
-    fn shift_right(self, a: Self::I, bits: [u32; 8]) -> Self::I;
+    fn shift_right(self, a: Self::I, bits: u32) -> Self::I;
     /// Each byte of `indices` picks a byte from the same half of `table`. [`ZERO_BYTE`] picks zero.
     fn look_up(self, table: Self::I, indices: Self::I) -> Self::I;
-    /// In each half, four vectors whose `i`th is `[a[i], a[i], b[i], b[i]]`.
-    fn spread(self, a: Self::I, b: Self::I) -> [Self::I; 4];
     /// Transposes the 4 by 4 lanes of each half.
     fn transpose(self, rows: [Self::I; 4]) -> [Self::I; 4];
     fn to_floats(self, a: Self::I) -> F8<Self>;
-    /// The first two f16s of `bytes`, each in every lane.
-    fn splat_f16_pair(self, bytes: &[u8]) -> [F8<Self>; 2];
-    /// Lane `i` is the sum of the lanes of `vectors[i]`.
-    fn sum_each(self, vectors: [F8<Self>; 8]) -> F8<Self>;
+    /// Each lane's low f16, and its high one.
+    fn widen_f16_pairs(self, a: Self::I) -> [F8<Self>; 2];
 
-    /// Adds to each lane of `start` the products of its four bytes over all the vectors, `unsigned` by `signed`.
+    /// Adds to each lane of `dot` the products of its four bytes, `unsigned` by `signed`. The unsigned are below 128,
+    /// or are [`SIGNED_EXCESS`](Self::SIGNED_EXCESS).
     ///
-    /// A *dot* has the implementation's own form, which may be two wrapping 16-bit sums of two bytes each. So
-    /// `start` is zero or another dot, and those sums must fit by the time that they are [scaled](Self::scale_dot).
-    /// The unsigned bytes are below 128, except to make the `start` of a [signed dot](Self::signed_dot).
-    fn dot(self, start: Self::I, unsigned: &[Self::I], signed: &[Self::I]) -> Self::I;
-    /// Whole numbers below 2¹⁵ in the form that [`scale_dot`](Self::scale_dot) takes.
-    fn multipliers(self, values: [u32; 8]) -> Self::I;
-    fn scale_dot(self, dot: Self::I, multipliers: Self::I) -> F8<Self>;
-    /// The dot of two signed operands, as plain i32. `inputs` are above -128, and `start` is their dot with -128.
-    fn signed_dot(self, start: Self::I, weights: &[Self::I; 8], inputs: &[Self::I; 8]) -> Self::I;
-
-    /// The first 32 of `bytes`.
+    /// A *dot* starts from zero and has the implementation's own form, which may be two wrapping 16-bit sums of two
+    /// bytes each. Those sums must fit by the time that they are [scaled](Self::scale_dot).
+    fn dot(self, dot: Self::I, unsigned: Self::I, signed: Self::I) -> Self::I;
+    /// A number below 2¹⁵ in the form that [`scale_dot`](Self::scale_dot) takes.
     #[inline(always)]
-    fn load(self, bytes: &[u8]) -> Self::I {
-        pod_read_unaligned(&bytes[..32])
+    fn multiplier(value: u16) -> u32 {
+        value.into()
+    }
+    /// One signed byte of each lane, in that form. It may be quicker where no byte is `signed`.
+    fn byte_multipliers(self, a: Self::I, byte: u8, signed: bool) -> Self::I;
+    /// `total + dot * multipliers`, as plain i32.
+    fn scale_dot(self, dot: Self::I, multipliers: Self::I, total: Self::I) -> Self::I;
+    /// As `dot`, for signed `weights` and `inputs` above -128, as plain i32. Each product is too large by
+    /// [`SIGNED_EXCESS`](Self::SIGNED_EXCESS) times the input.
+    fn signed_dot(self, dot: Self::I, weights: Self::I, inputs: Self::I) -> Self::I;
+    const SIGNED_EXCESS: u8 = 0;
+
+    /// Advances the dot, `signed` or not, of each of the inputs with each of the weights.
+    #[inline(always)]
+    fn dots<const N: usize>(
+        self,
+        signed: bool,
+        dots: &mut [[Self::I; 2]; N],
+        weights: [Self::I; 2],
+        inputs: [Self::I; N],
+    ) {
+        for (dots, inputs) in dots.iter_mut().zip(inputs) {
+            for (dot, weights) in dots.iter_mut().zip(weights) {
+                *dot = self.in_order(if signed {
+                    self.signed_dot(*dot, weights, inputs)
+                } else {
+                    self.dot(*dot, weights, inputs)
+                });
+            }
+        }
+    }
+
+    /// Does nothing, but the compiler keeps the work that leads to such calls in the order that it was written.
+    #[inline(always)]
+    fn in_order(self, value: Self::I) -> Self::I {
+        value
     }
 
     #[inline(always)]
-    fn lanes(self, lanes: [u32; 8]) -> Self::I {
-        bytemuck::cast(lanes)
+    fn splat(self, lane: u32) -> Self::I {
+        bytemuck::cast([lane; 8])
     }
 
     #[inline(always)]
@@ -185,19 +221,32 @@ macro_rules! intrinsics {
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub(crate) use {enter_with, intrinsics};
 
-/// Asks for the cache line at `address`, which need not be mapped.
+/// Asks for the line at `address`, which need not be mapped, in the first-level cache if `NEAR` and else the second.
 #[inline(always)]
 #[allow(unsafe_code)]
-pub(crate) fn prefetch(address: usize) {
+pub(crate) fn prefetch<const NEAR: bool>(address: usize) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults and changes nothing that a program can read.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address as *const i8);
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        if NEAR { _mm_prefetch::<_MM_HINT_T0>(address as _) } else { _mm_prefetch::<_MM_HINT_T1>(address as _) }
     }
     #[cfg(target_arch = "aarch64")]
     // SAFETY: as above.
     unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+        if NEAR {
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+        } else {
+            std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+        }
     }
     let _ = address;
+}
+
+/// Asks for all of `value` in the first-level cache.
+#[inline(always)]
+pub(crate) fn prefetch_near<T: ?Sized>(value: &T) {
+    for line in 0..size_of_val(value).div_ceil(crate::buffer::LINE) {
+        prefetch::<true>(std::ptr::from_ref(value).addr() + line * crate::buffer::LINE);
+    }
 }

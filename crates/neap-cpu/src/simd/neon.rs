@@ -59,6 +59,13 @@ impl Floats for Neon {
         fn exponent_from_low_bits(a: F) -> F { halves!(|a| cast(vshlq_n_u32::<23>(cast(a)))) }
         fn sum_lanes(a: F) -> f32 { vaddvq_f32(vaddq_f32(a[0], a[1])) }
         fn max_lane(a: F) -> f32 { vmaxvq_f32(vmaxq_f32(a[0], a[1])) }
+        fn pair_mul_add(a: F, b: F, c: F) -> F {
+            halves!(|a, b, c| {
+                let (a, b): (int16x8_t, int16x8_t) = (cast(a), cast(b));
+                cast(vaddq_s32(cast(c), vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b))))
+            })
+        }
+        fn i32_to_f32(a: F) -> F { halves!(|a| vcvtq_f32_s32(cast(a))) }
         fn widen_f16(halves: &[u8; 16]) -> F {
             let (low, high): (float32x4_t, float32x4_t);
             asm!(
@@ -94,10 +101,11 @@ fn sdot(mut sum: uint32x4_t, a: uint32x4_t, b: uint32x4_t) -> uint32x4_t {
     sum
 }
 
-/// A dot is an i32. Both operands are read as signed, so a signed dot has no use for its `start`.
+/// A dot is an i32. Both operands are read as signed.
 impl Ints for NeonDot {
     type I = I;
     type Floats = Neon;
+    const ROWS: usize = 2;
 
     enter_with!("neon,dotprod");
 
@@ -115,10 +123,7 @@ impl Ints for NeonDot {
         fn and(a: I, b: I) -> I { halves!(|a, b| vandq_u32(a, b)) }
         fn or(a: I, b: I) -> I { halves!(|a, b| vorrq_u32(a, b)) }
         fn shift_left(a: I, bits: u32) -> I { halves!(|a| vshlq_u32(a, vdupq_n_s32(bits as i32))) }
-        fn shift_right(a: I, bits: [u32; 8]) -> I {
-            let bits: [int32x4_t; 2] = cast(bits);
-            halves!(|a, bits| vshlq_u32(a, vnegq_s32(bits)))
-        }
+        fn shift_right(a: I, bits: u32) -> I { halves!(|a| vshlq_u32(a, vdupq_n_s32(-(bits as i32)))) }
         fn look_up(table: I, indices: I) -> I { halves!(|table, indices| cast(vqtbl1q_u8(cast(table), cast(indices)))) }
         fn transpose(rows: [I; 4]) -> [I; 4] {
             let [a, b, c, d] = rows;
@@ -132,46 +137,24 @@ impl Ints for NeonDot {
             ]
         }
         fn to_floats(a: I) -> F { halves!(|a| vcvtq_f32_s32(cast(a))) }
-        fn sum_each(vectors: [F; 8]) -> F {
-            let mut sums = [vdupq_n_f32(0.0); 8];
-            for (sum, [low, high]) in sums.iter_mut().zip(vectors) {
-                *sum = vaddq_f32(low, high);
-            }
-            let [a, b, c, d, e, f, g, h] = sums;
-            [vpaddq_f32(vpaddq_f32(a, b), vpaddq_f32(c, d)), vpaddq_f32(vpaddq_f32(e, f), vpaddq_f32(g, h))]
+        fn byte_multipliers(a: I, byte: u8, _signed: bool) -> I {
+            halves!(|a| cast(vshrq_n_s32::<24>(vshlq_s32(cast(a), vdupq_n_s32(24 - 8 * i32::from(byte))))))
         }
-        fn dot(start: I, unsigned: &[I], signed: &[I]) -> I {
-            let mut sum = start;
-            for (a, b) in unsigned.iter().zip(signed) {
-                sum = halves!(|sum, a, b| sdot(sum, a, b));
-            }
-            sum
+        fn scale_dot(dot: I, multipliers: I, total: I) -> I {
+            halves!(|dot, multipliers, total| vmlaq_u32(total, dot, multipliers))
         }
+        fn dot(dot: I, unsigned: I, signed: I) -> I { halves!(|dot, unsigned, signed| sdot(dot, unsigned, signed)) }
     }
 
     #[inline(always)]
-    fn spread(self, a: I, b: I) -> [I; 4] {
-        self.transpose([a, a, b, b])
+    fn widen_f16_pairs(self, a: I) -> [F; 2] {
+        // SAFETY: the token proves NEON.
+        let (lows, highs) = unsafe { (vuzp1q_u16(cast(a[0]), cast(a[1])), vuzp2q_u16(cast(a[0]), cast(a[1]))) };
+        [self.floats().widen_f16(&cast(lows)), self.floats().widen_f16(&cast(highs))]
     }
 
     #[inline(always)]
-    fn splat_f16_pair(self, bytes: &[u8]) -> [F; 2] {
-        let pair: [f32; 8] = cast(self.floats().widen_f16(&cast([pod_read_unaligned::<u32>(&bytes[..4]); 4])));
-        [self.floats().splat(pair[0]), self.floats().splat(pair[1])]
-    }
-
-    #[inline(always)]
-    fn multipliers(self, values: [u32; 8]) -> I {
-        cast(self.to_floats(cast(values)))
-    }
-
-    #[inline(always)]
-    fn scale_dot(self, dot: I, multipliers: I) -> F {
-        self.floats().mul(self.to_floats(dot), cast(multipliers))
-    }
-
-    #[inline(always)]
-    fn signed_dot(self, _: I, weights: &[I; 8], inputs: &[I; 8]) -> I {
-        self.dot(self.splat_byte(0), weights, inputs)
+    fn signed_dot(self, dot: I, weights: I, inputs: I) -> I {
+        self.dot(dot, weights, inputs)
     }
 }

@@ -68,6 +68,7 @@ impl<const LANES: usize> Floats for Portable<LANES> {
 impl Ints for Portable {
     type I = [u32; 8];
     type Floats = Self;
+    const ROWS: usize = 2;
 
     fn floats(self) -> Self {
         self
@@ -93,17 +94,13 @@ impl Ints for Portable {
         a.map(|lane| lane << bits)
     }
 
-    fn shift_right(self, a: Self::I, bits: [u32; 8]) -> Self::I {
-        from_fn(|i| a[i] >> bits[i])
+    fn shift_right(self, a: Self::I, bits: u32) -> Self::I {
+        a.map(|lane| lane >> bits)
     }
 
     fn look_up(self, table: Self::I, indices: Self::I) -> Self::I {
         let (table, indices): ([[u8; 16]; 2], [u8; 32]) = (cast(table), cast(indices));
         cast::<[u8; 32], _>(from_fn(|i| table[i / 16].get(usize::from(indices[i])).copied().unwrap_or(0)))
-    }
-
-    fn spread(self, a: Self::I, b: Self::I) -> [Self::I; 4] {
-        self.transpose([a, a, b, b])
     }
 
     fn transpose(self, rows: [Self::I; 4]) -> [Self::I; 4] {
@@ -114,39 +111,30 @@ impl Ints for Portable {
         a.map(|lane| lane as i32 as f32)
     }
 
-    fn splat_f16_pair(self, bytes: &[u8]) -> [[f32; 8]; 2] {
-        pod_read_unaligned::<[f16; 2]>(&bytes[..4]).map(|half| [half.to_f32(); 8])
+    fn widen_f16_pairs(self, a: Self::I) -> [[f32; 8]; 2] {
+        [0, 16].map(|shift| a.map(|lane| f16::from_bits((lane >> shift) as u16).to_f32()))
     }
 
-    fn sum_each(self, vectors: [[f32; 8]; 8]) -> [f32; 8] {
-        vectors.map(|vector| self.sum_lanes(vector))
-    }
-
-    #[inline(always)]
-    fn dot(self, start: Self::I, unsigned: &[Self::I], signed: &[Self::I]) -> Self::I {
+    fn dot(self, start: Self::I, unsigned: Self::I, signed: Self::I) -> Self::I {
         dot(start, unsigned, signed, i32::from)
     }
 
-    fn multipliers(self, values: [u32; 8]) -> Self::I {
-        values
+    fn byte_multipliers(self, a: Self::I, byte: u8, _: bool) -> Self::I {
+        a.map(|lane| (lane >> (8 * byte)) as i8 as u32)
     }
 
-    fn scale_dot(self, dot: Self::I, multipliers: Self::I) -> [f32; 8] {
-        self.mul(self.to_floats(dot), self.to_floats(multipliers))
+    fn scale_dot(self, dot: Self::I, multipliers: Self::I, total: Self::I) -> Self::I {
+        from_fn(|i| total[i].wrapping_add(dot[i].wrapping_mul(multipliers[i])))
     }
 
-    #[inline(always)]
-    fn signed_dot(self, _: Self::I, weights: &[Self::I; 8], inputs: &[Self::I; 8]) -> Self::I {
-        dot([0; 8], weights, inputs, |byte| i32::from(byte as i8))
+    fn signed_dot(self, start: Self::I, weights: Self::I, inputs: Self::I) -> Self::I {
+        dot(start, weights, inputs, |byte| i32::from(byte as i8))
     }
 }
 
 #[inline(always)]
-fn dot(start: [u32; 8], weights: &[[u32; 8]], inputs: &[[u32; 8]], widen: impl Fn(u8) -> i32) -> [u32; 8] {
-    let mut products = [0; 32];
-    for (&weights, &inputs) in weights.iter().zip(inputs) {
-        let (weights, inputs): ([u8; 32], [i8; 32]) = (cast(weights), cast(inputs));
-        products = from_fn(|i| products[i] + widen(weights[i]) * i32::from(inputs[i]));
-    }
+fn dot(start: [u32; 8], weights: [u32; 8], inputs: [u32; 8], widen: impl Fn(u8) -> i32) -> [u32; 8] {
+    let (weights, inputs): ([u8; 32], [i8; 32]) = (cast(weights), cast(inputs));
+    let products: [i32; 32] = from_fn(|i| widen(weights[i]) * i32::from(inputs[i]));
     from_fn(|lane| start[lane].wrapping_add_signed(products[4 * lane..][..4].iter().sum()))
 }
