@@ -9,7 +9,7 @@ use neap_engine::Engine;
 use neap_experts::{DeviceMemory, ExpertStore, Machine, available_ram};
 use neap_ir::{Backend, Graph, Mlp};
 
-use crate::placing::{Allowed, Placing};
+use crate::placing::Placing;
 use crate::{Error, Result};
 
 /// Where a model runs. It prints and parses as `auto`, `cpu`, `gpu` or `gpu:N`.
@@ -33,8 +33,6 @@ pub(crate) struct InUse {
     pub description: String,
     pub notices: Vec<String>,
     pub experts: Arc<ExpertStore>,
-    /// The most that the KV cache may hold, under a budget.
-    pub cache_tokens: Option<usize>,
 }
 
 /// Taken to be the memory of a GPU whose driver doesn't say.
@@ -66,12 +64,11 @@ impl Device {
         mut notices: Vec<String>,
         backend: impl FnOnce(Arc<ExpertStore>) -> B,
     ) -> Result<(Engine, InUse)> {
-        let (experts, Allowed { engine: options, cache_tokens }) =
-            placing.store(&Machine { ram_available: available_ram(), device })?;
+        let (experts, options) = placing.store(&Machine { ram_available: available_ram(), device })?;
         let backend = backend(Arc::clone(&experts));
         let engine = Engine::new(&backend, placing.graph, options)?.with_experts(Arc::clone(&experts));
         notices.extend_from_slice(&experts.plan().notices);
-        Ok((engine, InUse { device: self, description: backend.description(), notices, experts, cache_tokens }))
+        Ok((engine, InUse { device: self, description: backend.description(), notices, experts }))
     }
 }
 

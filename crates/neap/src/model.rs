@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use neap_denoise::DecoderKind;
-use neap_engine::{Engine, Limits, Logits, LogitsRequest, Memory, Prefilled};
+use neap_engine::{Engine, Logits, LogitsRequest, Memory, Prefilled};
 use neap_experts::{Counters, ExpertStore, Plan, Residency};
 use neap_ir::{OpProfile, Precision};
 use neap_llada2::{Checkpoint, Config, Release, SpecialTokens};
@@ -92,12 +92,6 @@ impl Model {
     /// The most tokens in a prompt and its answer together.
     pub fn context(&self) -> usize {
         self.0.engine.options().context
-    }
-
-    /// The default limits on requests that run together. Under a memory budget they share one context's cache.
-    pub fn limits(&self) -> Limits {
-        let limits = Limits::new(self.context());
-        Limits { cache_tokens: self.0.device.cache_tokens.unwrap_or(limits.cache_tokens), ..limits }
     }
 
     /// The arithmetic in use.

@@ -29,14 +29,8 @@ pub(crate) struct Placing<'a> {
     pub offload: Options,
 }
 
-/// What a plan leaves the engine.
-pub(crate) struct Allowed {
-    pub engine: EngineOptions,
-    pub cache_tokens: Option<usize>,
-}
-
 impl Placing<'_> {
-    pub fn plan(&self, machine: &Machine, is_on_disk: bool) -> Result<(Layout, Plan, Allowed)> {
+    pub fn plan(&self, machine: &Machine, is_on_disk: bool) -> Result<(Layout, Plan, EngineOptions)> {
         let mut engine = self.engine;
         let tokens = if self.has_own_context { engine.context } else { engine.context.min(PLANNED_TOKENS) };
         let needs = Needs { is_on_disk, ..self.needs(machine.device.is_some(), tokens)? };
@@ -54,14 +48,14 @@ impl Placing<'_> {
             }
             (engine.context, engine.prefix_cache_tokens) = (tokens, engine.prefix_cache_tokens.min(tokens));
         }
-        Ok((needs.layout, plan, Allowed { engine, cache_tokens: is_bounded.then_some(tokens + STEP_ROWS) }))
+        Ok((needs.layout, plan, engine))
     }
 
-    pub fn store(&self, machine: &Machine) -> Result<(Arc<ExpertStore>, Allowed)> {
+    pub fn store(&self, machine: &Machine) -> Result<(Arc<ExpertStore>, EngineOptions)> {
         let weights = self.checkpoint.weights();
-        let (layout, plan, allowed) = self.plan(machine, weights.folder().is_on_disk())?;
+        let (layout, plan, engine) = self.plan(machine, weights.folder().is_on_disk())?;
         let store = ExpertStore::new(self.graph, layout, plan, &self.offload, &|matrix| weights.locate(matrix))?;
-        Ok((Arc::new(store), allowed))
+        Ok((Arc::new(store), engine))
     }
 
     fn needs(&self, has_gpu: bool, tokens: usize) -> Result<Needs> {
