@@ -7,21 +7,22 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use serde::Deserialize;
 
 use crate::Error;
+use crate::json::flag;
 
 /// A token that is matched whole, before BPE, as `tokenizer.json` lists it.
 #[derive(Default, Deserialize)]
 pub(crate) struct AddedToken {
     pub id: u32,
     pub content: String,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "flag")]
     pub special: bool,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "flag")]
     pub lstrip: bool,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "flag")]
     pub rstrip: bool,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "flag")]
     pub single_word: bool,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "flag")]
     pub normalized: bool,
 }
 

@@ -14,8 +14,7 @@ use crate::{Error, Tokenizer};
 #[derive(Deserialize)]
 struct File {
     version: Option<String>,
-    #[serde(default)]
-    added_tokens: Vec<AddedToken>,
+    added_tokens: Option<Vec<AddedToken>>,
     #[serde(default)]
     normalizer: Value,
     #[serde(default)]
@@ -29,12 +28,17 @@ struct File {
 struct Model {
     vocab: HashMap<String, u32>,
     merges: Vec<Merge>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "flag")]
     ignore_merges: bool,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "flag")]
     byte_level: bool,
     continuing_subword_prefix: Option<String>,
     end_of_word_suffix: Option<String>,
+}
+
+/// A setting for which `null` means false, as its absence does.
+pub(crate) fn flag<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 /// `"left right"` in older files, `["left", "right"]` in newer ones.
@@ -82,7 +86,7 @@ impl Tokenizer {
             vocab: model.vocab,
             merges: model.merges.into_iter().map(|merge| merge.0).collect(),
             ignore_merges: model.ignore_merges,
-            added: file.added_tokens,
+            added: file.added_tokens.unwrap_or_default(),
             version: file.version.as_deref().unwrap_or("1.0").into(),
             normalizer: file.normalizer,
             pre_tokenizer: file.pre_tokenizer,
