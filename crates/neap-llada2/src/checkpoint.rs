@@ -4,10 +4,10 @@ use std::path::Path;
 
 use neap_quant::HostTensor;
 use neap_weights::{Bytes, Weights};
-use serde_json::Map;
 
 use crate::config::Source;
 use crate::config::keys::NAME;
+use crate::object::Object;
 use crate::tensors::Role;
 use crate::{Config, Error, Format, Release, Result};
 
@@ -35,7 +35,7 @@ impl Checkpoint {
     /// Takes tensors under the publisher's names, such as `model.layers.1.mlp.experts.0.up_proj.weight`, in any type.
     pub fn from_tensors(config: Config, tensors: impl IntoIterator<Item = (String, HostTensor)>) -> Result<Self> {
         let weights = Weights::from_tensors(tensors);
-        let source = Source::json(weights.path().into(), Map::new());
+        let source = Source::json(weights.path().into(), Object::default());
         config.check(&source)?;
         let release = Release::detect(&config, &source, &weights)?;
         Ok(Self { weights, format: Format::Safetensors, config, release, name: None })
@@ -72,13 +72,18 @@ impl Checkpoint {
     }
 
     /// How its tensors are laid out.
-    pub fn format(&self) -> Format {
+    pub(crate) fn format(&self) -> Format {
         self.format
     }
 
     /// The name in its config or metadata, if there is one. It is the file's own text, and may hold any character.
     pub fn name(&self) -> Option<&str> {
         self.name.as_deref()
+    }
+
+    /// The GGUF file, or the folder with the JSON files.
+    pub fn path(&self) -> &Path {
+        if self.weights.metadata().is_some() { self.weights.path() } else { self.weights.folder().path() }
     }
 
     /// The files and tensors underneath.

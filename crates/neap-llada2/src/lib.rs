@@ -1,24 +1,11 @@
-//! LLaDA2 checkpoints: their config, tensors and graph, and their conversion to quantised GGUF.
-//!
-//! ```
-//! use neap_llada2::{Checkpoint, Release};
-//!
-//! # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../neap-cli/toy");
-//! let checkpoint = Checkpoint::open(path)?;
-//! assert_eq!(checkpoint.release(), Release::V2_0);
-//! println!("the mask token is {}", checkpoint.special_tokens()?.mask);
-//!
-//! // The first two layers and the head, for a backend to compile.
-//! let graph = checkpoint.graph(Some(2))?;
-//! assert_eq!(graph.logit_count(), Some(checkpoint.config().vocab_size));
-//! # Ok::<(), neap_llada2::Error>(())
-//! ```
+#![doc = include_str!("../README.md")]
 
 mod blank;
 mod checkpoint;
 mod config;
 mod error;
 mod graph;
+mod object;
 mod quantize;
 mod release;
 mod rope;
@@ -37,5 +24,6 @@ pub use release::Release;
 pub use rope::{Rope, Yarn};
 pub use special::SpecialTokens;
 pub use summary::{Size, Summary};
-pub use tensors::Format;
 pub use tokenizer::{TokenizerData, Vocabulary};
+
+use tensors::Format;

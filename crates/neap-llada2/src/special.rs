@@ -44,7 +44,7 @@ impl Checkpoint {
                      from tokenizer_config.json"
                 ),
             };
-            Error::invalid(self.described_by(), reason)
+            Error::invalid(self.path(), reason)
         };
         let TokenIds { mask, ends, delete, split } = ids;
         let mask = mask.ok_or_else(|| missing("mask"))?;
@@ -85,14 +85,9 @@ impl Checkpoint {
         }
         if let Some(id) = ids.ends.iter().chain(&ids.mask).chain(&role_end).find(|&&id| id as usize >= vocab_size) {
             let reason = format!("the tokenizer's special id {id} is outside the model's vocabulary of {vocab_size}");
-            return Err(Error::invalid(self.described_by(), reason));
+            return Err(Error::invalid(self.path(), reason));
         }
         Ok((ids, role_end))
-    }
-
-    /// The GGUF file, or the folder with the JSON files.
-    pub(crate) fn described_by(&self) -> &std::path::Path {
-        if self.weights().metadata().is_some() { self.weights().path() } else { self.weights().folder().path() }
     }
 }
 

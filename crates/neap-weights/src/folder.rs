@@ -45,17 +45,16 @@ impl Folder {
         self.in_memory.is_none()
     }
 
-    /// A text file's bytes without a byte-order mark, or `None` if there is no such file.
+    /// A UTF-8 file's bytes without a byte-order mark, or `None` if there is no such file.
     pub fn text_bytes(&self, name: &str) -> Result<Option<Bytes>> {
-        let Some(Contents { bytes, .. }) = self.find(name.as_ref())? else { return Ok(None) };
+        let Some(Contents { path, bytes, .. }) = self.find(name.as_ref())? else { return Ok(None) };
+        str::from_utf8(&bytes).map_err(|cause| Error::invalid(&path, format!("save it as UTF-8: {cause}")))?;
         Ok(Some(if bytes.starts_with(BYTE_ORDER_MARK) { bytes.slice(BYTE_ORDER_MARK.len()..) } else { bytes }))
     }
 
     /// A UTF-8 file's text with LF line ends, or `None` if there is no such file.
     pub fn text(&self, name: &str) -> Result<Option<String>> {
-        let Some(bytes) = self.text_bytes(name)? else { return Ok(None) };
-        let text = str::from_utf8(&bytes).map_err(|cause| Error::invalid(&self.path.join(name), cause))?;
-        Ok(Some(text.replace("\r\n", "\n")))
+        Ok(self.text_bytes(name)?.map(|bytes| String::from_utf8_lossy(&bytes).replace("\r\n", "\n")))
     }
 
     /// A JSON file's value, or `None` if there is no such file.

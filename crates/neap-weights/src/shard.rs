@@ -18,6 +18,7 @@ use crate::{Error, Result};
 pub struct Stored {
     tensor: HostTensor,
     path: Arc<Path>,
+    /// Where its bytes start in the file, unless that is held in memory.
     offset: Option<u64>,
 }
 
@@ -30,11 +31,6 @@ impl Stored {
     /// Its file.
     pub fn path(&self) -> &Path {
         &self.path
-    }
-
-    /// Where its bytes start in that file, or `None` if the file is held in memory.
-    pub fn offset(&self) -> Option<u64> {
-        self.offset
     }
 
     /// Reads a range of the tensor's bytes from the file, leaving the mapping untouched so that it takes no memory.

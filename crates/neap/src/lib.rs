@@ -1,19 +1,4 @@
-//! Runs LLaDA2 language models, which write by denoising a block of tokens at a time.
-//!
-//! ```
-//! # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../neap-cli/toy");
-//! let model = neap::Model::open(path)?;
-//! assert_eq!(model.generate("Count from 5 to 9.")?.text, "5 6 7 8 9");
-//!
-//! for update in model.stream(neap::Request::new("Tell a story about Mia the otter.").threshold(0.7))? {
-//!     print!("{}", update?.text);
-//! }
-//! # Ok::<(), neap::Error>(())
-//! ```
-//!
-//! A [`Builder`] loads a [`Model`], which answers a [`Request`] whole or as a [`Stream`] of steps. A [`Checkpoint`]
-//! describes a model without loading it, and [`quantize`] converts one to GGUF. A [`Scheduler`] batches
-//! the requests of many threads or async tasks.
+#![doc = include_str!("../README.md")]
 
 mod builder;
 mod device;
@@ -44,8 +29,8 @@ pub use neap_engine::{
 };
 pub use neap_ir::{Choice, Heads, Limit, OpProfile, Precision, TapData};
 pub use neap_llada2::{
-    Bytes, Checkpoint, Config, EXPERTS_TAP, Format, LAYER_INPUT_TAP, Mix, Moe, Progress, QuantizeOptions, Release,
-    Rope, Size, SpecialTokens, Summary, TokenIds, Yarn, quantize,
+    Bytes, Checkpoint, Config, EXPERTS_TAP, LAYER_INPUT_TAP, Mix, Moe, Progress, QuantizeOptions, Release, Rope, Size,
+    SpecialTokens, Summary, TokenIds, Yarn, quantize,
 };
 pub use neap_quant::{DType, HostTensor};
 pub use neap_text::{ChatOptions, ChatTemplate, Message, Tokenizer, ToolCall};

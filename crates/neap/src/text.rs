@@ -19,9 +19,7 @@ pub(crate) struct Text {
 
 impl Text {
     pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
-        let weights = checkpoint.weights();
-        let is_gguf = weights.metadata().is_some();
-        let path = if is_gguf { weights.path() } else { weights.folder().path() }.to_owned();
+        let (path, is_gguf) = (checkpoint.path().to_owned(), checkpoint.weights().metadata().is_some());
         let no_template = || {
             let places =
                 if is_gguf { "`tokenizer.chat_template`" } else { "chat_template.jinja or tokenizer_config.json" };

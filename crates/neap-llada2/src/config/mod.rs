@@ -85,12 +85,4 @@ impl Config {
     pub fn moe_at(&self, layer: usize) -> Option<&Moe> {
         self.moe.as_ref().filter(|moe| layer >= moe.dense_layers)
     }
-
-    /// How many consecutive positions are routed together. A decoder's block length must be a multiple of it.
-    pub fn routing_block(&self) -> usize {
-        match self.moe {
-            Some(Moe { limit: Limit::Block { size, .. }, .. }) => size,
-            _ => 1,
-        }
-    }
 }

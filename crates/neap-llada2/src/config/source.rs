@@ -6,6 +6,7 @@ use neap_weights::gguf::{self, Metadata};
 use serde_json::{Map, Value};
 
 use super::keys::{ARCHITECTURE, Key};
+use crate::object::Object;
 use crate::{Error, Result};
 
 /// Longer GGUF arrays are a tokenizer's, and are not settings.
@@ -22,7 +23,7 @@ enum Keys<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub fn json(path: PathBuf, object: Map<String, Value>) -> Self {
+    pub fn json(path: PathBuf, Object(object): Object) -> Self {
         Self { path, keys: Keys::Json(object) }
     }
 

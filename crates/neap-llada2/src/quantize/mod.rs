@@ -112,7 +112,7 @@ fn metadata(checkpoint: &Checkpoint, mix: Mix) -> Result<Metadata> {
     }
     config.token_ids = token_ids;
 
-    let mut metadata = tokenizer::write(checkpoint.tokenizer()?, config.vocab_size, checkpoint.described_by())?;
+    let mut metadata = tokenizer::write(checkpoint.tokenizer()?, config.vocab_size, checkpoint.path())?;
     let inherited = checkpoint.weights().metadata().into_iter().flatten();
     let is_credit = |key: &str| {
         ["general.license", "general.author", "general.base_model"].iter().any(|credit| key.starts_with(credit))

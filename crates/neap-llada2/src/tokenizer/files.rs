@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use neap_weights::Folder;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::{TokenizerData, Vocabulary};
+use crate::object::Object;
 use crate::{Error, Result};
 
 const TOKENIZER: &str = "tokenizer.json";
@@ -22,7 +23,7 @@ pub fn read(folder: &Folder) -> Result<Option<TokenizerData>> {
 pub fn special_token_texts(folder: &Folder) -> Result<BTreeMap<String, String>> {
     let mut texts = BTreeMap::new();
     for file in ["special_tokens_map.json", SETTINGS] {
-        for (name, token) in folder.json::<Map<String, Value>>(file)?.unwrap_or_default() {
+        for (name, token) in folder.json::<Object>(file)?.unwrap_or_default().0 {
             if let Some(text) = token.get("content").unwrap_or(&token).as_str().filter(|_| name.ends_with("_token")) {
                 texts.insert(name, text.into());
             }
@@ -35,7 +36,7 @@ fn chat_template(folder: &Folder) -> Result<Option<String>> {
     if let Some(template) = folder.text("chat_template.jinja")? {
         return Ok(Some(template));
     }
-    let settings = folder.json::<Map<String, Value>>(SETTINGS)?.unwrap_or_default();
+    let Object(settings) = folder.json(SETTINGS)?.unwrap_or_default();
     let template = match settings.get("chat_template") {
         None | Some(Value::Null) => return Ok(None),
         Some(Value::Array(named)) => {

@@ -1,5 +1,5 @@
 use neap_ir::Limit;
-use neap_llada2::{Checkpoint, Format, Release, Result, Vocabulary};
+use neap_llada2::{Checkpoint, Release, Result, Vocabulary};
 use neap_quant::HostTensor;
 use neap_weights::Weights;
 use neap_weights::gguf::{Metadata, TensorInfo, Value, Writer};
@@ -90,11 +90,9 @@ impl Gguf {
 #[test]
 fn every_layout_is_the_same_network() {
     let plain = Gguf::mixed().open().unwrap();
-    for (file, format) in
-        [(Gguf::mixed().architecture("bailingmoe2"), Format::Gguf), (Gguf::diffuse(), Format::DiffuseGguf)]
-    {
+    for file in [Gguf::mixed().architecture("bailingmoe2"), Gguf::diffuse()] {
         let other = file.open().unwrap();
-        assert_eq!((other.format(), other.config(), other.release()), (format, plain.config(), Release::V2_0));
+        assert_eq!((other.config(), other.release()), (plain.config(), Release::V2_0));
         assert_eq!(logits(&other, None), logits(&plain, None));
         assert_eq!((other.special_tokens().unwrap().mask, other.tokenizer().unwrap()), (319, None));
     }

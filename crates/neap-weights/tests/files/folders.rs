@@ -77,7 +77,8 @@ fn a_tensor_knows_its_place_in_its_file() {
     let folder = folder(&[("model.safetensors", &safetensors(&["a", "b"]))]);
     let weights = Weights::open(folder.path()).unwrap();
     let stored = weights.get("b").unwrap();
-    assert_eq!(&fs::read(stored.path()).unwrap()[stored.offset().unwrap() as usize..], stored.tensor().bytes());
+    let (path, offset) = weights.locate(stored.tensor()).unwrap();
+    assert_eq!(&fs::read(path).unwrap()[offset as usize..], stored.tensor().bytes());
     assert_eq!(stored.read(512..1024).unwrap(), stored.tensor().row(1));
 }
 
