@@ -1,16 +1,4 @@
-//! A plain f64 [`Interpreter`] of the IR, and the one op suite that every backend and instruction set must pass.
-//!
-//! The suite taps every value of a graph, and checks each op on the inputs that the backend itself computed. Errors
-//! therefore don't pile up, and each op is held to a bound that follows from its number format alone.
-//!
-//! A backend's tests call [`conformance_tests!`]. A tool calls [`run`]:
-//!
-//! ```
-//! use neap_conformance::{Group, Interpreter, run};
-//!
-//! let report = run(&Interpreter::default(), Group::Rows);
-//! assert!(report.passed(), "{report}");
-//! ```
+#![doc = include_str!("../README.md")]
 
 mod data;
 #[cfg(test)]

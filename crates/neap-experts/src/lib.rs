@@ -1,21 +1,4 @@
-//! Places the routed experts of a mixture-of-experts model in three tiers: a device, RAM and the model's file.
-//!
-//! A [`Plan`] divides the memory. A [`Placement`] runs a [`Policy`] over [`Slots`], with no clock or thread of its own,
-//! so that [`simulate()`] and the [`ExpertStore`], which really moves bytes, make the same decisions. Backends reach
-//! the store through [`neap_ir::ExpertPool`].
-//!
-//! ```
-//! use neap_experts::{DeviceMemory, Layout, Machine, Needs, Options, Plan};
-//!
-//! // 19 layers of 256 experts of 1.9 MB, beside 0.5 GB of other weights, on a 4 GB card.
-//! let needs = Needs { device_dense: 500_000_000, ..Needs::new(Layout::uniform(19, 256, 1_900_000)) };
-//! let card = DeviceMemory { total: 4 << 30, free: 4 << 30, shares_ram: false };
-//! let machine = Machine { ram_available: 32 << 30, device: Some(card) };
-//! let plan = Plan::new(&needs, &machine, &Options::default())?;
-//! assert_eq!(plan.gpu_expert_budget_per_layer, 60);
-//! assert_eq!(plan.file_bytes, 0);
-//! # Ok::<(), neap_experts::Error>(())
-//! ```
+#![doc = include_str!("../README.md")]
 
 mod costs;
 mod counters;

@@ -1,27 +1,4 @@
-//! A small graph of coarse transformer ops, and the trait that backends implement to run it.
-//!
-//! A model describes itself with a [`GraphBuilder`]. A [`Backend`] compiles the [`Graph`] once into a [`Program`],
-//! which then runs [`Batch`]es of any number of rows. Every value is that number of rows by a fixed number of columns.
-//!
-//! ```
-//! use neap_ir::{GraphBuilder, Op};
-//! use neap_quant::{DType, HostTensor};
-//!
-//! let table = HostTensor::from_f32(DType::F32, &[3, 2], &[1.0, 0.0, 0.0, 1.0, 1.0, 1.0])?;
-//! let mix = HostTensor::from_f32(DType::BF16, &[2, 2], &[0.0, 1.0, 1.0, 0.0])?;
-//!
-//! let mut builder = GraphBuilder::new();
-//! let x = builder.embed(table.clone())?;
-//! let mixed = builder.linear(x, mix, None)?;
-//! let x = builder.add(x, mixed)?;
-//! let scored = builder.select(x)?;
-//! builder.head(scored, table)?;
-//! let graph = builder.finish()?;
-//!
-//! // The sum was fused into the product.
-//! assert!(matches!(graph.nodes()[1].op, Op::Linear { residual: Some(_), .. }));
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
+#![doc = include_str!("../README.md")]
 
 mod backend;
 mod batch;

@@ -1,16 +1,4 @@
-//! Element types, quantised block layouts and their codecs.
-//!
-//! The quantised types are ggml's, byte for byte, so a [`HostTensor`] can be a view into a GGUF file.
-//!
-//! ```
-//! use neap_quant::{DType, HostTensor};
-//!
-//! let values: Vec<f32> = (0..64).map(|i| (i as f32).sin()).collect();
-//! let tensor = HostTensor::from_f32(DType::Q8_0, &[2, 32], &values)?;
-//! assert_eq!(tensor.row(1).len(), 34);
-//! assert!(tensor.to_f32().iter().zip(&values).all(|(a, b)| (a - b).abs() < 0.005));
-//! # Ok::<(), neap_quant::Error>(())
-//! ```
+#![doc = include_str!("../README.md")]
 
 mod bits;
 mod decode;

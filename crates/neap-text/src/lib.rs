@@ -1,26 +1,4 @@
-//! Text in and out of a language model: a byte-level BPE [`Tokenizer`], a Jinja [`ChatTemplate`] and a [`TextStream`].
-//! A [`ToolCallReader`] takes tool calls out of the text.
-//!
-//! Users' text stays text. A control token such as `<|role_end|>` that is typed in a message or a prompt is spelled
-//! out in ordinary tokens, and only the template's own become control ids.
-//!
-//! ```
-//! use neap_text::{ChatOptions, ChatTemplate, Message, TextStream, Tokenizer};
-//!
-//! // `Tokenizer::from_json` reads a `tokenizer.json`. This one has a token for each of four letters, and one merge.
-//! let tokens = ["h", "i", "o", "!", "hi", "<|end|>"];
-//! let tokenizer = Tokenizer::from_gguf(&tokens, &[1, 1, 1, 1, 1, 3], &["h i"], None)?;
-//!
-//! let template = ChatTemplate::new("{% for message in messages %}{{ message.content.strip() }}<|end|>{% endfor %}")?;
-//! let prompt = template.encode(&tokenizer, &[Message::user(" hi! ")], &ChatOptions::default())?;
-//! assert_eq!(prompt, [4, 3, 5]);
-//!
-//! let mut stream = TextStream::new(&tokenizer, &["o!"]);
-//! assert_eq!(stream.push(&[4, 2]), "hi"); // "o" may be the start of the stop string
-//! assert_eq!(stream.push(&[3, 4]), "");
-//! assert!(stream.is_stopped());
-//! # Ok::<(), neap_text::Error>(())
-//! ```
+#![doc = include_str!("../README.md")]
 
 mod chat;
 mod control;
