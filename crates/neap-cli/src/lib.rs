@@ -2,6 +2,7 @@
 
 pub mod bench;
 mod chat;
+mod completions;
 pub mod devices;
 mod inspect;
 pub mod model;
@@ -15,7 +16,7 @@ pub mod terminal;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Runs LLaDA2 diffusion language models.
 #[derive(Parser)]
@@ -30,6 +31,7 @@ enum Command {
     Inspect(inspect::Args),
     Plan(offload::Args),
     Devices(devices::Args),
+    Completions(completions::Args),
 }
 
 /// Runs the command that the process's arguments name.
@@ -45,5 +47,6 @@ pub fn main() -> ExitCode {
         Command::Inspect(args) => inspect::run(&args),
         Command::Plan(args) => offload::run(&args),
         Command::Devices(args) => devices::run(&args),
+        Command::Completions(args) => completions::run(&args, Command::command()),
     })
 }
