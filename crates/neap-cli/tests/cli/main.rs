@@ -6,6 +6,8 @@ mod chat;
 mod chat_terminal;
 #[cfg(feature = "wgpu")]
 mod devices;
+#[cfg(unix)]
+mod docs;
 mod files;
 mod offload;
 mod pull;
