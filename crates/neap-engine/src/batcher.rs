@@ -120,7 +120,9 @@ impl<T: AsRef<Generation> + AsMut<Generation>> Batcher<T> {
                 report(job, outcome);
             }
         }
-        self.retain(|job| !job.as_ref().has_ended());
+        // A waiting job that has failed stays, since its error is yet to be reported.
+        self.running.retain(|job| !job.as_ref().has_ended());
+        self.admit();
     }
 
     fn admit(&mut self) {
