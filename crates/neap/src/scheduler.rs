@@ -6,6 +6,7 @@ use std::thread;
 
 use futures_channel::mpsc::{UnboundedSender, unbounded};
 use neap_engine::{Batcher, Generation, Limits, Step};
+use neap_ir::PAGE_SLOTS;
 
 use crate::job::Progress;
 use crate::{Error, Job, Model, Request, Result, Stream};
@@ -87,6 +88,15 @@ impl Model {
     pub fn scheduler(&self, limits: Limits, max_queued: usize) -> Result<Scheduler> {
         if limits.max_running == 0 {
             return Err(Error::Setting("max_running is 0, but must be at least 1".into()));
+        }
+        let (budget, planned) = (limits.cache_tokens, self.limits().cache_tokens);
+        if budget < PAGE_SLOTS {
+            return Err(Error::Setting(format!("cache_tokens is {budget}, but must be at least {PAGE_SLOTS}")));
+        }
+        if self.0.engine.options().is_memory_bounded && budget > planned {
+            return Err(Error::Setting(format!(
+                "cache_tokens is {budget}, but memory was set aside for {planned}: raise the context for more"
+            )));
         }
         let ((inbox, arrivals), board) = (mpsc::channel(), Board::default());
         let (batcher, shared) = (Batcher::new(&self.0.engine, limits), board.clone());

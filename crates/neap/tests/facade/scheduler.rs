@@ -105,8 +105,13 @@ fn the_default_length_is_what_the_budget_leaves() {
 
 #[test]
 fn a_memory_budget_lowers_the_limits() {
-    let limits = Tiny::new(1).builder().ram_budget(1 << 30).context(1000).load().unwrap().limits();
+    let model = Tiny::new(1).builder().ram_budget(1 << 30).context(1000).load().unwrap();
+    let limits = model.limits();
     assert_eq!((limits.max_running, limits.cache_tokens), (2, 1024));
+    for (cache_tokens, cause) in [(1025, "set aside for 1024"), (31, "at least 32")] {
+        let error = model.scheduler(Limits { cache_tokens, ..limits }, 0).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
 }
 
 #[test]
