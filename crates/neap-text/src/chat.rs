@@ -133,8 +133,12 @@ impl ChatTemplate {
         let context = context(messages, options);
         let typed = strings(&context);
         let plain = self.run(&context, StandIns::default())?;
+        let edges = control.edges();
+        if !typed.iter().any(|text| edges.iter().any(|&edge| text.contains(edge))) {
+            return tokenizer.encode_trusted(&plain);
+        }
 
-        let stand_ins = StandIns::choose(control.edges(), typed.iter().copied().chain([plain.as_str()]))?;
+        let stand_ins = StandIns::choose(edges, typed.iter().copied().chain([plain.as_str()]))?;
         let guarded = self.run(&stand_ins.hide(&context, control), stand_ins.clone())?;
 
         // A template that looks for `</think>` in a message doesn't see it behind stand-ins, so the plain prompt is the

@@ -18,7 +18,6 @@ pub struct TextStream {
     partial: Vec<u8>,
     /// Whole characters that have not been given out.
     held: VecDeque<char>,
-    tokens_read: usize,
     stopped: bool,
 }
 
@@ -33,7 +32,6 @@ impl TextStream {
             shown: Vec::new(),
             partial: Vec::new(),
             held: VecDeque::new(),
-            tokens_read: 0,
             stopped: false,
         }
     }
@@ -51,7 +49,6 @@ impl TextStream {
             if self.stopped {
                 break;
             }
-            self.tokens_read += 1;
             let spell = if self.shown.contains(&id) { Tokenizer::token_bytes } else { Tokenizer::visible_bytes };
             self.partial.extend(spell(&self.tokenizer, id));
             self.read_bytes(self.partial.len() - unfinished_len(&self.partial));
@@ -69,11 +66,6 @@ impl TextStream {
     /// Whether a stop string has ended the answer.
     pub fn is_stopped(&self) -> bool {
         self.stopped
-    }
-
-    /// How many tokens were read, up to and including the one that completed a stop string.
-    pub fn tokens_read(&self) -> usize {
-        self.tokens_read
     }
 
     fn read_bytes(&mut self, count: usize) {

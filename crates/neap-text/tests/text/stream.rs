@@ -29,7 +29,7 @@ fn special_tokens_never_show() {
 fn nothing_from_a_stop_string_on_is_streamed() {
     let mut stream = TextStream::new(toy(), &[" 7", ""]);
     assert_eq!(stream.push(&ids("5 6 7 8 9")), "5 6");
-    assert_eq!((stream.is_stopped(), stream.tokens_read()), (true, 3));
+    assert!(stream.is_stopped());
     assert_eq!(stream.push(&ids(" 10")) + &stream.finish(), "");
 }
 
