@@ -44,6 +44,10 @@ impl Failure {
         Self { message: self.message.replace(ours, theirs), param, ..self }
     }
 
+    pub fn is_server_error(&self) -> bool {
+        self.status.is_server_error()
+    }
+
     pub fn body(&self) -> Value {
         let kind = match self.status {
             StatusCode::TOO_MANY_REQUESTS => "rate_limit_error",

@@ -49,7 +49,8 @@ pub(crate) fn routed_layers(model: &Model) -> impl Iterator<Item = (usize, Strin
     (first..).zip(layers.map(move |(gpu, ram)| gpu.into_iter().zip(ram).map(letter).collect()))
 }
 
-pub(crate) fn step(model: &Model, job: &Job, update: &Update, trace: &Trace) -> Value {
+/// `carried` holds the start of a character that the last finished block ended inside.
+pub(crate) fn step(model: &Model, job: &Job, update: &Update, trace: &Trace, carried: &mut Vec<u8>) -> Value {
     let draft = &update.draft;
     let experts = routed_layers(model).zip(&trace.experts).map(|((layer, tiers), used)| {
         let used: Vec<_> = used.iter().map(|used| [used.expert, used.tokens]).collect();
@@ -65,14 +66,14 @@ pub(crate) fn step(model: &Model, job: &Job, update: &Update, trace: &Trace) -> 
         "edited": draft.edited,
         "elapsed_ms": update.stats.elapsed.as_secs_f64() * 1e3,
         "batch_rows": update.stats.batch_rows,
-        "slots": slots(model, job, update, trace),
+        "slots": slots(model, job, update, trace, carried),
         "experts": Vec::from_iter(experts),
     })
 }
 
-fn slots(model: &Model, job: &Job, update: &Update, trace: &Trace) -> Vec<Value> {
+fn slots(model: &Model, job: &Job, update: &Update, trace: &Trace, carried: &mut Vec<u8>) -> Vec<Value> {
     let alone = |token| String::from_utf8_lossy(&spell(model, token)).into_owned();
-    let mut partial = Vec::new();
+    let mut partial = carried.clone();
     let describe = |((slot, change), candidate): ((&Slot, &Option<Change>), &Option<neap::Candidate>)| {
         let Some(token) = slot.token() else {
             partial.clear();
@@ -102,7 +103,11 @@ fn slots(model: &Model, job: &Job, update: &Update, trace: &Trace) -> Vec<Value>
         }
         fields
     };
-    update.draft.slots.iter().zip(&trace.changes).zip(&update.draft.candidates).map(describe).collect()
+    let slots = update.draft.slots.iter().zip(&trace.changes).zip(&update.draft.candidates).map(describe).collect();
+    if update.draft.block_done {
+        *carried = partial;
+    }
+    slots
 }
 
 /// A token's bytes, or its id in brackets if the model has no tokenizer.

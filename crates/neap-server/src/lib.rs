@@ -1,22 +1,11 @@
-//! Serves a [`neap::Model`] over HTTP: OpenAI's completions API, Prometheus metrics and a playground.
-//!
-//! ```
-//! # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../neap-cli/toy");
-//! use neap_server::{Config, Server};
-//!
-//! let model = neap::Model::open(path)?;
-//! let scheduler = model.scheduler(model.limits(), 64)?;
-//! let server = Server::bind("127.0.0.1:0", Config::new("toy"))?;
-//! println!("http://{}", server.address());
-//! server.run_until(scheduler, async { /* until it is time to stop */ })?;
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
+#![doc = include_str!("../README.md")]
 
 mod api;
 mod config;
 mod failure;
 mod feed;
 mod guard;
+mod health;
 mod listen;
 mod metrics;
 mod routes;

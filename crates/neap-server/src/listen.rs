@@ -4,7 +4,6 @@ use std::fmt::Debug;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use hyper::server::conn::http1;
@@ -91,7 +90,7 @@ impl Server {
 
         let mut drained = pin!(async {
             stop.await;
-            app.is_draining.store(true, Ordering::Relaxed);
+            app.health.drain();
             tokio::time::sleep(app.config.drain).await;
         });
         loop {

@@ -1,7 +1,6 @@
 //! The paths, and the state that they share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use axum::extract::{Path, State};
@@ -14,6 +13,7 @@ use serde_json::{Value, json};
 
 use crate::api::{self, Endpoint};
 use crate::failure::{Failure, Result};
+use crate::health::{self, Health};
 use crate::metrics::{self, Metrics};
 use crate::{Config, feed, guard};
 
@@ -24,14 +24,14 @@ pub(crate) struct App {
     pub scheduler: Scheduler,
     pub config: Config,
     pub is_loopback: bool,
-    pub is_draining: AtomicBool,
+    pub health: Health,
     pub metrics: Metrics,
     started: u64,
 }
 
 impl App {
     pub fn new(scheduler: Scheduler, config: Config, is_loopback: bool) -> Self {
-        Self { scheduler, config, is_loopback, is_draining: false.into(), metrics: Metrics::default(), started: now() }
+        Self { scheduler, config, is_loopback, health: Health::default(), metrics: Metrics::default(), started: now() }
     }
 
     fn describe_model(&self) -> Value {
@@ -54,7 +54,7 @@ pub(crate) fn router(app: Arc<App>) -> Router {
         .route("/info", get(feed::info))
         .route("/metrics", get(metrics::report))
         .route_layer(from_fn_with_state(app.clone(), guard::require_key))
-        .route("/health", get(health))
+        .route("/health", get(health::report))
         .route("/", asset("text/html; charset=utf-8", include_str!("../playground/index.html")))
         .route("/app.js", asset("text/javascript; charset=utf-8", include_str!("../playground/app.js")))
         .route("/style.css", asset("text/css; charset=utf-8", include_str!("../playground/style.css")))
@@ -71,14 +71,6 @@ fn asset(kind: &'static str, content: &'static str) -> MethodRouter<Arc<App>> {
         let policy = (header::CONTENT_SECURITY_POLICY, PAGE_POLICY);
         ([(header::CONTENT_TYPE, kind), policy, (header::CACHE_CONTROL, "no-cache")], content)
     })
-}
-
-async fn health(State(app): State<Arc<App>>) -> (StatusCode, Json<Value>) {
-    if app.is_draining.load(Ordering::Relaxed) {
-        (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "draining"})))
-    } else {
-        (StatusCode::OK, Json(json!({"status": "ok"})))
-    }
 }
 
 async fn models(State(app): State<Arc<App>>) -> Json<Value> {

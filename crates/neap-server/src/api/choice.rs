@@ -46,16 +46,17 @@ pub(super) struct Choice {
     job: Job,
     tool_calls: usize,
     offset: usize,
+    carried: Vec<u8>,
 }
 
 impl Choice {
     pub fn new(app: Arc<App>, form: Form, arrived: Instant, index: usize, job: Job) -> Self {
-        Self { app, form, arrived, index, job, tool_calls: 0, offset: 0 }
+        Self { app, form, arrived, index, job, tool_calls: 0, offset: 0, carried: Vec::new() }
     }
 
     pub fn pieces(self) -> impl Stream<Item = Result<Piece>> + Send + Unpin {
         Box::pin(futures_util::stream::unfold(self, |mut choice| async move {
-            let update = choice.job.update().await?;
+            let update = choice.job.update().await?.inspect_err(|_| choice.app.health.doubt());
             Some((update.map(|update| choice.read(update)).map_err(Into::into), choice))
         }))
     }
@@ -79,7 +80,7 @@ impl Choice {
             FinishReason::Stop => "stop",
             FinishReason::Length => "length",
         });
-        let step = update.trace.as_ref().map(|trace| feed::step(model, &self.job, &update, trace));
+        let step = update.trace.as_ref().map(|trace| feed::step(model, &self.job, &update, trace, &mut self.carried));
         let Update { text, tokens, logprobs, .. } = update;
         Piece { index: self.index, text, tokens, logprobs, offset, tool_calls, finish_reason, step, stats }
     }

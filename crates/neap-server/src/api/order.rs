@@ -1,6 +1,7 @@
 //! A request's body, as work for the scheduler and a form for the reply.
 
 use neap::{Job, Options, Request, Scheduler};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::fields::{Fields, read};
@@ -39,6 +40,11 @@ pub(super) struct Form {
     pub choices_per_prompt: usize,
 }
 
+#[derive(Default, Deserialize)]
+struct StreamOptions {
+    include_usage: Option<bool>,
+}
+
 /// Checks `body`, and queues a job for each choice.
 pub(super) fn submit(scheduler: &Scheduler, endpoint: Endpoint, body: &[u8]) -> Result<(Form, Vec<Job>)> {
     let mut fields = Fields::parse(body)?;
@@ -57,11 +63,11 @@ pub(super) fn submit(scheduler: &Scheduler, endpoint: Endpoint, body: &[u8]) -> 
         }
         Endpoint::Text => (prompts::prompts(&mut fields)?, fields.at_most("logprobs", MAX_TOP_LOGPROBS)?),
     };
-    let stream_options: Value = fields.take("stream_options")?.unwrap_or_default();
+    let stream_options: StreamOptions = fields.take("stream_options")?.unwrap_or_default();
     let form = Form {
         endpoint,
         is_streamed: fields.flag("stream")?,
-        streams_usage: stream_options["include_usage"] == true,
+        streams_usage: stream_options.include_usage == Some(true),
         has_logprobs: logprobs.is_some(),
         has_token_ids: fields.flag("return_token_ids")? || scheduler.model().tokenizer().is_none(),
         max_tool_calls: if fields.take("parallel_tool_calls")? == Some(false) { 1 } else { usize::MAX },

@@ -18,6 +18,10 @@ pub(super) fn messages(fields: &mut Fields) -> Result<Prompt> {
 fn message(name: &str, value: Value) -> Result<Message> {
     let mut extra: Map<String, Value> = read(name, value)?;
     extra.retain(|_, value| !value.is_null());
+    // No template reads these, so the model would answer as if they had not been sent.
+    if let Some(key) = ["audio", "function_call"].into_iter().find(|key| extra.contains_key(*key)) {
+        return Err(Failure::unsupported(&format!("{name}.{key}"), "is not supported"));
+    }
     let role = match extra.remove("role").as_ref().and_then(Value::as_str) {
         Some("system" | "developer") => "system",
         Some("user") => "user",

@@ -35,6 +35,8 @@ fn a_field_that_is_wrong_or_unsupported_is_a_400_that_names_it() {
         ("trace", json!({"trace": true})),
         ("messages", json!({"messages": []})),
         ("messages[0].role", json!({"messages": [{"role": "robot", "content": "Hi"}]})),
+        ("messages[0].function_call", json!({"messages": [{"role": "assistant", "function_call": {"name": "f"}}]})),
+        ("stream_options", json!({"stream": true, "stream_options": {"include_usage": "yes"}})),
         ("messages[0].content[0]", json!({"messages": image})),
     ] {
         let response = server.post(CHAT, &asking("Hi", fields));

@@ -79,7 +79,8 @@ fn experts_past_a_ram_budget_show_on_disk() {
     let whole = builder().plan().unwrap();
     let experts = whole.expert_param_bytes * 96;
     let budget = (1..).map(|step| step * experts / 8).find(|&budget| builder().ram_budget(budget).plan().is_ok());
-    let server = serve(builder().ram_budget(budget.unwrap()), Limits::default(), 0, |_| {});
+    let limits = Limits { cache_tokens: 128, ..Limits::default() };
+    let server = serve(builder().ram_budget(budget.unwrap()), limits, 0, |_| {});
     let steps = steps(&server, "Sort 42 7 19.", json!({}));
     let tiers: String = (0..3).map(|layer| steps[0]["experts"][layer]["tiers"].as_str().unwrap()).collect();
     assert!(tiers.len() == 96 && tiers.contains('r') && tiers.contains('d'), "{tiers}");

@@ -8,6 +8,7 @@ use neap_server::{Config, Error, Server};
 use serde_json::json;
 
 use crate::harness::*;
+use crate::scripted::with_faults;
 
 fn one_at_a_time(max_queued: usize) -> Running {
     serve(Builder::from_path(toy_path()), Limits { max_running: 1, ..Limits::default() }, max_queued, |_| {})
@@ -137,4 +138,16 @@ fn a_draining_server_fails_its_health_check_but_still_answers() {
     server.stop = None;
     wait_until(|| server.get("/health", &[]).status == 503);
     server.assert_answers();
+}
+
+#[test]
+fn a_failed_pass_is_reported_and_fails_the_health_check_only_if_the_next_fails_too() {
+    for (faulty, health) in [(&[5][..], 200), (&[0, 5], 503)] {
+        let server = serve(with_faults(&["Hi"], faulty), Limits::default(), 0, |_| {});
+        assert_eq!(server.get("/health", &[]).status, 200);
+        assert_eq!(server.post(TEXT, &json!({"prompt": [5]})).status, 500);
+        let chunks = server.post(TEXT, &json!({"prompt": [5], "stream": true})).chunks();
+        assert_eq!(chunks[0]["error"]["type"], "server_error");
+        assert_eq!([(); 2].map(|()| server.get("/health", &[]).status), [health; 2]);
+    }
 }

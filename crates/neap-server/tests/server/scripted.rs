@@ -28,6 +28,11 @@ const TEMPLATE: &str = "{{ tools_ts_str }}{% for message in messages %}<role>{{ 
 
 /// The pieces must differ. Those that start with `<|` are special tokens.
 pub fn writing(pieces: &[&str]) -> Builder {
+    with_faults(pieces, &[])
+}
+
+/// Any pass over one of the `faulty` tokens gives NaN.
+pub fn with_faults(pieces: &[&str], faulty: &[usize]) -> Builder {
     let vocabulary = FIRST_PIECE + pieces.len();
     let mut tokenizer: Value =
         serde_json::from_slice(&std::fs::read(toy_path().join("tokenizer.json")).unwrap()).unwrap();
@@ -45,11 +50,11 @@ pub fn writing(pieces: &[&str]) -> Builder {
         ("config.json", config.to_string().into_bytes()),
         ("tokenizer.json", tokenizer.to_string().into_bytes()),
         ("chat_template.jinja", TEMPLATE.into()),
-        ("model.safetensors", weights(vocabulary)),
+        ("model.safetensors", weights(vocabulary, faulty)),
     ])
 }
 
-fn weights(vocabulary: usize) -> Vec<u8> {
+fn weights(vocabulary: usize, faulty: &[usize]) -> Vec<u8> {
     let one_if = |condition: bool| f32::from(u8::from(condition));
     let cue = |token: usize| token.checked_sub(PROMPT_END).unwrap_or(NO_CUE);
     let follower = |cue: usize| if FIRST_PIECE + cue < vocabulary { FIRST_PIECE + cue } else { ROLE_END };
@@ -73,7 +78,7 @@ fn weights(vocabulary: usize) -> Vec<u8> {
     let layer = |name: &str| format!("model.layers.0.{name}");
     let tensors = [
         tensor("model.word_embeddings".into(), &[vocabulary, WIDTH], |token, col| {
-            one_if(col == CONSTANT || col == cue(token))
+            if faulty.contains(&token) { f32::NAN } else { one_if(col == CONSTANT || col == cue(token)) }
         }),
         tensor(layer("input_layernorm"), &[WIDTH], |_, _| 1.0),
         tensor(layer("attention.query_key_value"), &[3 * WIDTH, WIDTH], attention),
