@@ -6,6 +6,7 @@ pub mod parity;
 pub mod replay;
 pub mod serve_bench;
 pub mod shaders;
+pub mod text_bench;
 
 use std::path::Path;
 

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use xtask::{bench, gpu_check, parity, replay, serve_bench, shaders};
+use xtask::{bench, gpu_check, parity, replay, serve_bench, shaders, text_bench};
 
 /// The workspace's own tasks.
 #[derive(Parser)]
@@ -13,6 +13,7 @@ enum Task {
     Bench(bench::Args),
     Replay(replay::Args),
     ServeBench(serve_bench::Args),
+    TextBench(text_bench::Args),
     Shaders(shaders::Args),
     GpuCheck(gpu_check::Args),
 }
@@ -23,6 +24,7 @@ fn main() -> ExitCode {
         Task::Bench(args) => bench::run(&args),
         Task::Replay(args) => replay::run(&args),
         Task::ServeBench(args) => serve_bench::run(&args),
+        Task::TextBench(args) => text_bench::run(&args),
         Task::Shaders(args) => shaders::run(&args),
         Task::GpuCheck(args) => gpu_check::run(&args),
     })

@@ -10,17 +10,17 @@ use anyhow::{Context, Result, ensure};
 use clap::{ValueEnum, value_parser};
 use neap::{Builder, DEFAULT_BLOCK_LENGTH, Device, Model, Request};
 use neap_cli::bench::median;
-use neap_cli::terminal;
+use neap_cli::terminal::{self, Table};
 use neap_server::{Config, Server};
 use serde_json::{Value, json};
 
 /// Tokens in a short prompt. It ends within its only block, so that all the time is in steps.
 const SHORT_PROMPT: usize = 16;
-const CLIENTS: usize = 8;
+const CLIENTS: [usize; 5] = [1, 2, 4, 8, 16];
 const FIRST_TURN: usize = 2000;
 const FOLLOW_UP: usize = 24;
 
-/// Time the server against the library, eight clients against one, and a second turn against the first
+/// Time the server against the library, up to 16 clients against one, and a second turn against the first
 #[derive(clap::Args)]
 pub struct Args {
     /// The model to time. It needs no tokenizer
@@ -84,7 +84,7 @@ impl Bench {
         let (prompt, length, steps) = (self.prompt(SHORT_PROMPT), DEFAULT_BLOCK_LENGTH - SHORT_PROMPT, 8);
         let request = Request::new(prompt.clone()).decoder(neap::DecoderKind::Fill).end_ids([]);
         let request = request.gen_length(length).steps(steps).threshold(1.0);
-        let expected = self.model.generate(request.clone())?.tokens;
+        let expected = self.model.generate(request.clone())?;
         let (mut library, mut http, mut outside) = (Vec::new(), Vec::new(), Vec::new());
         for run in 0..2 * self.rounds {
             let started = Instant::now();
@@ -94,7 +94,7 @@ impl Bench {
             } else {
                 let reply = post(self.address, &prompt, length, steps)?;
                 let wall = milliseconds_since(started);
-                ensure!(reply["choices"][0]["token_ids"] == json!(expected), "the server gave another answer");
+                ensure!(reply["choices"][0]["token_ids"] == json!(expected.tokens), "the server gave another answer");
                 http.push(wall);
                 outside.push(wall - timing(&reply, "prefill_ms")? - timing(&reply, "decode_ms")?);
             }
@@ -102,25 +102,32 @@ impl Bench {
         let [library, http, outside] = [library, http, outside].map(|times| median(times).unwrap_or(f64::NAN));
         let percent = (http / library - 1.0) * 100.0;
         Ok(format!(
-            "one request: library {library:.0} ms, HTTP {http:.0} ms ({percent:+.1}%), of which {outside:.1} ms outside passes\n"
+            "one request of {} steps: library {library:.0} ms, HTTP {http:.0} ms ({percent:+.1}%), of which \
+             {outside:.1} ms outside passes\n",
+            expected.stats.steps,
         ))
     }
 
     fn batching(&mut self) -> Result<String> {
-        let (mut one, mut many) = (Vec::new(), Vec::new());
+        let mut rates = CLIENTS.map(|_| Vec::new());
         for _ in 0..self.rounds {
-            one.push(self.steps_per_second(1)?);
-            many.push(self.steps_per_second(CLIENTS)?);
+            for (rates, clients) in rates.iter_mut().zip(CLIENTS) {
+                rates.push(self.steps_per_second(clients)?);
+            }
         }
-        let [one, many] = [one, many].map(|rates| median(rates).unwrap_or(f64::NAN));
-        Ok(format!("steps per second: one client {one:.2}, {CLIENTS} clients {many:.2} ({:.2} times)\n", many / one))
+        let rates = rates.map(|rates| median(rates).unwrap_or(f64::NAN));
+        let mut table = Table::new(["clients", "steps/s", "times one client's"]);
+        for (rate, clients) in rates.iter().zip(CLIENTS) {
+            table.row([clients.to_string(), format!("{rate:.2}"), format!("{:.2}", rate / rates[0])]);
+        }
+        Ok(format!("{table}\n"))
     }
 
     fn steps_per_second(&mut self, clients: usize) -> Result<f64> {
         let prompts: Vec<_> = (0..clients).map(|_| self.prompt(SHORT_PROMPT)).collect();
         let (address, started) = (self.address, Instant::now());
         let steps: Result<f64> = thread::scope(|scope| {
-            let ask = |prompt| timing(&post(address, prompt, DEFAULT_BLOCK_LENGTH - SHORT_PROMPT, 8)?, "steps");
+            let ask = |prompt| timing(&post(address, prompt, DEFAULT_BLOCK_LENGTH - SHORT_PROMPT, 16)?, "steps");
             let clients: Vec<_> = prompts.iter().map(|prompt| scope.spawn(move || ask(prompt))).collect();
             clients.into_iter().map(|client| client.join().ok().context("a client panicked")?).sum()
         });
