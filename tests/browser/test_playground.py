@@ -1,11 +1,5 @@
-"""The playground in headless Chromium, against `neap serve` and the toy.
+"""The playground in headless Chromium, against `neap serve` and the toy. CHROMIUM names a browser off the PATH."""
 
-    python tests/browser/test_playground.py
-
-It needs Playwright, `chromium` on the PATH (or CHROMIUM), and `cargo build` (or NEAP).
-"""
-
-import contextlib
 import json
 import os
 import re
@@ -17,28 +11,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
+from harness import BINARY, ROOT, STORY, program, serve
 from playwright.sync_api import Browser, Locator, expect, sync_playwright
 
-ROOT = Path(__file__).resolve().parents[2]
-NEAP = os.environ.get("NEAP", str(ROOT / "target/debug/neap"))
-STORY = "Tell a story about Mia the otter."
 BROWSER_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-
-
-@contextlib.contextmanager
-def serve(*flags: str) -> Iterator[str]:
-    command = [NEAP, "serve", "--port", "0", "--device", "cpu", "--threads", "1", *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            addresses = (re.search(r"http://\S+", line) for line in server.stderr or [])
-            yield next(found for found in addresses if found).group()
-        finally:
-            server.kill()
 
 
 def run(*args: str) -> Any:
     """What the command answers, to compare the page with."""
-    return json.loads(subprocess.run([NEAP, "run", "--device", "cpu", "--json", *args], capture_output=True).stdout)
+    return json.loads(subprocess.run([BINARY, "run", "--device", "cpu", "--json", *args], capture_output=True).stdout)
 
 
 class Playground(unittest.TestCase):
@@ -47,10 +28,8 @@ class Playground(unittest.TestCase):
 
     @classmethod
     def setUpClass(cls) -> None:
-        chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
-        if chromium is None:
-            raise RuntimeError("chromium is not on the PATH, and CHROMIUM is not set")
-        cls.url = cls.enterClassContext(serve())
+        chromium = os.environ.get("CHROMIUM") or program("chromium")
+        cls.url = cls.enterClassContext(serve()).url
         playwright = cls.enterClassContext(sync_playwright())
         cls.browser = playwright.chromium.launch(executable_path=chromium, args=BROWSER_FLAGS)
         cls.addClassCleanup(cls.browser.close)
@@ -203,7 +182,7 @@ class Playground(unittest.TestCase):
         self.assertEqual(self.picture("#experts"), light)
 
     def test_a_key_is_asked_for_and_limits_are_reported(self) -> None:
-        self.page.goto(self.enterContext(serve("--api-key", "sesame", "--context", "40")))
+        self.page.goto(self.enterContext(serve("--api-key", "sesame", "--context", "40")).url)
         for key, shown in [("wrong", "#error"), ("sesame", "main")]:
             self.at("#key").fill(key)
             self.at("#key").press("Enter")
@@ -223,7 +202,7 @@ class Playground(unittest.TestCase):
         tokenizer = json.loads((model / "tokenizer.json").read_bytes())
         tokenizer["added_tokens"].append({"id": tokenizer["model"]["vocab"]["Ġ7"], "content": markup})
         (model / "tokenizer.json").write_text(json.dumps(tokenizer))
-        self.open(self.enterContext(serve("--model", str(model), "--name", markup)))
+        self.open(self.enterContext(serve("--model", str(model), "--name", markup, "--context", "128")).url)
         self.send("Count from 5 to 8.")
         self.assertEqual(self.answer(), f"5 6{markup} 8")
         expect(self.at("#block")).to_contain_text(markup)
@@ -231,7 +210,3 @@ class Playground(unittest.TestCase):
         self.answer()
         expect(self.at(".question").last).to_have_text(markup)
         expect(self.at("img")).to_have_count(0)
-
-
-if __name__ == "__main__":
-    unittest.main()

@@ -1,17 +1,20 @@
 """The official client against the toy."""
 
 import math
+import re
 import subprocess
 from collections.abc import Iterator
 from typing import Any
 
 import openai
 import pytest
-from harness import BINARY, PATIENCE_SECONDS, STORY, client, counting, serve
+from harness import BINARY, PATIENCE_SECONDS, ROOT, STORY, client, counting, serve
 from openai import OpenAI
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 KEY = "test-key"
+# The client marks /v1/completions as deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated$:DeprecationWarning")
 
 
 @pytest.fixture(scope="module")
@@ -81,15 +84,17 @@ def test_seeds_and_choices(api: OpenAI) -> None:
 
 
 def test_a_second_turn_reuses_the_first(api: OpenAI) -> None:
-    first = chat(api, "Count from 1 to 70.")
+    first = chat(api, "Count from 30 to 70.")
     messages: Any = [
-        {"role": "user", "content": "Count from 1 to 70."},
+        {"role": "user", "content": "Count from 30 to 70."},
         first.choices[0].message,
         {"role": "user", "content": "Sort 42 7 19."},
     ]
     second = api.chat.completions.create(model="toy", messages=messages)
-    assert second.usage and second.usage.prompt_tokens_details
-    assert second.usage.prompt_tokens_details.cached_tokens == 64
+    assert first.usage and second.usage and second.usage.prompt_tokens_details
+    # The first turn's one whole block, which is mostly its answer.
+    assert first.usage.prompt_tokens < 16 and 32 < first.usage.total_tokens < 64
+    assert second.usage.prompt_tokens_details.cached_tokens == 32
 
 
 def test_logprobs(api: OpenAI) -> None:
@@ -156,3 +161,12 @@ def test_listening_beyond_loopback_needs_a_key(monkeypatch: pytest.MonkeyPatch) 
     command = [str(BINARY), "serve", "--host", "0.0.0.0", "--port", "0"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
     assert result.returncode == 1 and "--api-key" in result.stderr and "--no-api-key" in result.stderr
+
+
+def test_the_manual_s_example(capsys: pytest.CaptureFixture[str]) -> None:
+    example = (ROOT / "docs/server.md").read_text().split("```python")[1].split("```")[0]
+    with serve() as replica:
+        example, addresses = re.subn(r"http://127.0.0.1:\d+", replica.url, example)
+        assert addresses == 1
+        exec(example, {})
+    assert capsys.readouterr().out == example.rsplit("# ", 1)[1]

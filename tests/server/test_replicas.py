@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import socket
 import subprocess
 import threading
@@ -13,15 +12,12 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 import pytest
-from harness import PATIENCE_SECONDS, ROOT, STORY, Replica, client, connect, counting, get, serve, wait_until
+from harness import PATIENCE_SECONDS, ROOT, STORY, Replica, client, connect, counting, get, program, serve, wait_until
 
 
 @contextmanager
 def cluster(drain_seconds: int) -> Iterator[tuple[int, dict[str, Replica]]]:
-    haproxy = shutil.which("haproxy", path=f"{os.environ['PATH']}:/usr/sbin")
-    if haproxy is None:
-        assert os.environ.get("CI") != "true", "haproxy is not installed"
-        pytest.skip("haproxy is not installed")
+    haproxy = program("haproxy")
     flags = ("--drain", str(drain_seconds))
     # The proxy inherits a socket that is already listening, so no other program can take its port.
     with serve(*flags) as a, serve(*flags) as b, socket.create_server(("127.0.0.1", 0)) as listener:

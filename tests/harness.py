@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -9,9 +10,10 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
 from openai import OpenAI
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 BINARY = Path(os.environ.get("NEAP_BINARY", ROOT / "target/debug/neap"))
 STORY = "Tell a story about Mia the otter."
 # Only ends a test that would otherwise hang.
@@ -22,6 +24,10 @@ PATIENCE_SECONDS = 120
 class Replica:
     process: subprocess.Popen[str]
     port: int
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
 
     def metric(self, name: str) -> float:
         lines = get(self.port, "/metrics")[1].splitlines()
@@ -40,6 +46,15 @@ def serve(*flags: str) -> Iterator[Replica]:
             yield Replica(process, int(announcement.rsplit(":", 1)[1]))
         finally:
             process.kill()
+
+
+def program(name: str) -> str:
+    """Its path. Without it the test is skipped, which in CI is a failure."""
+    path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
+    if path is None:
+        assert os.environ.get("CI") != "true", f"{name} is not installed"
+        pytest.skip(f"{name} is not installed")
+    return str(path)
 
 
 def connect(port: int) -> http.client.HTTPConnection:
