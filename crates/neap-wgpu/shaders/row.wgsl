@@ -1,5 +1,5 @@
 // One workgroup makes a row, by a norm or from attention's partial results, or takes it as it is. It then rounds the
-// row to 8 bits in blocks of 32, as the CPU does, in each form that a product will read.
+// row to 8 bits as the CPU does, in each form that a product will read. A thread rounds a block of 32.
 
 #include common
 #include reduce
@@ -9,6 +9,8 @@ struct Params {
     cols: u32,
     // In vectors of four.
     stride: u32,
+    // How many blocks share one step: a power of two, of which the row has a multiple.
+    sharing: u32,
 #if NORM
     eps: f32,
 #elif MERGE
@@ -91,10 +93,27 @@ var<storage, read_write> halves: array<vec2<u32>>;
 var<storage, read_write> half_scales: array<f32>;
 #end
 
+var<workgroup> largest_in_block: array<u32, THREADS>;
+
 // The bits of the largest size. Those of a NaN are the highest, so it reaches the row's scale and every product.
 fn largest_bits(x: vec4<f32>) -> u32 {
     let bits = bitcast<vec4<u32>>(x) & vec4(0x7fffffffu);
     return max(max(bits.x, bits.y), max(bits.z, bits.w));
+}
+
+// The largest of `own` among the threads whose blocks share a step. Every thread calls it.
+fn largest_shared(thread: Thread, own: u32) -> u32 {
+    if p.sharing == 1u {
+        return own;
+    }
+    workgroupBarrier();
+    largest_in_block[thread.index] = own;
+    workgroupBarrier();
+    var largest = own;
+    for (var other = 1u; other < p.sharing; other++) {
+        largest = max(largest, largest_in_block[thread.index ^ other]);
+    }
+    return largest;
 }
 
 fn round_row(thread: Thread, row: u32) {
@@ -107,38 +126,44 @@ fn round_row(thread: Thread, row: u32) {
     // Below this the row's scale would leave the normal range, and the row counts as zero.
     let usable = row_bits > bitcast<u32>(1e-30f) && row_bits < INFINITY_BITS;
 
-    for (var block = thread.index; 8u * block < p.stride; block += THREADS) {
+    let blocks = p.stride / 8u;
+    for (var first = 0u; first < blocks; first += THREADS) {
+        // Threads past the row's end have to reach the barriers too.
+        let block = min(first + thread.index, blocks - 1u);
         let at = row * p.stride + 8u * block;
         var block_bits = 0u;
 #repeat i 8
         let x$i = values[at + $i];
         block_bits = max(block_bits, largest_bits(x$i));
 #end
-        let share = bitcast<f32>(block_bits) / bitcast<f32>(row_bits);
-        let multiplier = select(1.0, clamp(ceil(share * 32767.0), 1.0, 32767.0), usable);
-        let step = row_scale * multiplier;
-        let inverse = 1.0 / step;
+        let shared_bits = largest_shared(thread, block_bits);
+        if first + thread.index < blocks {
+            let share = bitcast<f32>(shared_bits) / bitcast<f32>(row_bits);
+            let multiplier = select(1.0, clamp(ceil(share * 32767.0), 1.0, 32767.0), usable);
+            let step = row_scale * multiplier;
+            let inverse = 1.0 / step;
 #if HALVES
-        // These rows are padded to a multiple of 256.
-        let halves_at = row * div_ceil(p.stride, 64u) * 64u + 8u * block;
+            // These rows are padded to a multiple of 256.
+            let halves_at = row * div_ceil(p.stride, 64u) * 64u + 8u * block;
 #end
 #repeat i 8
-        let q$i = select(vec4(0.0), clamp(round(x$i * inverse), vec4(-127.0), vec4(127.0)), usable);
+            let q$i = select(vec4(0.0), clamp(round(x$i * inverse), vec4(-127.0), vec4(127.0)), usable);
 #if FLOATS
-        floats[at + $i] = q$i * step;
+            floats[at + $i] = q$i * step;
 #end
 #if HALVES
-        // 127 * 32767 / 128 fits an f16.
-        let h$i = q$i * (multiplier / 128.0);
-        halves[halves_at + $i] = vec2(pack2x16float(h$i.xy), pack2x16float(h$i.zw));
+            // 127 * 32767 / 128 fits an f16.
+            let h$i = q$i * (multiplier / 128.0);
+            halves[halves_at + $i] = vec2(pack2x16float(h$i.xy), pack2x16float(h$i.zw));
 #end
 #end
 #if BYTES
-        let sums = vec2(dot(q0 + q1 + q2 + q3, vec4(1.0)), dot(q4 + q5 + q6 + q7, vec4(1.0)));
-        bytes[at / 8u * 3u] = vec4(pack_codes(q0), pack_codes(q1), pack_codes(q2), pack_codes(q3));
-        bytes[at / 8u * 3u + 1u] = vec4(pack_codes(q4), pack_codes(q5), pack_codes(q6), pack_codes(q7));
-        bytes[at / 8u * 3u + 2u] = bitcast<vec4<u32>>(step * vec4(1.0, sums, sums.x + sums.y));
+            let sums = vec2(dot(q0 + q1 + q2 + q3, vec4(1.0)), dot(q4 + q5 + q6 + q7, vec4(1.0)));
+            bytes[at / 8u * 3u] = vec4(pack_codes(q0), pack_codes(q1), pack_codes(q2), pack_codes(q3));
+            bytes[at / 8u * 3u + 1u] = vec4(pack_codes(q4), pack_codes(q5), pack_codes(q6), pack_codes(q7));
+            bytes[at / 8u * 3u + 2u] = bitcast<vec4<u32>>(step * vec4(1.0, sums, sums.x + sums.y));
 #end
+        }
     }
 #if HALVES
     if thread.index == 0u {

@@ -2,9 +2,10 @@
 
 use neap_ir::{Heads, Node, Op, PAGE_SLOTS, Result};
 
+use super::rows::Rounding;
 use super::step::float;
 use super::{Activations, Binding, Cost, Launch, Per, Planner, stride, too_large};
-use crate::shaders::{ATTENTION_AHEAD, Forms, Kernel, RowSource, SPLITS};
+use crate::shaders::{ATTENTION_AHEAD, Kernel, RowSource, SPLITS};
 
 /// The dimensions of queries that fit in a workgroup's memory, four queries abreast.
 const QUERY_DIMENSIONS: usize = 1024;
@@ -64,7 +65,7 @@ impl Planner<'_, '_> {
         heads: Heads,
         layer: usize,
         output: Activations,
-        forms: Forms,
+        rounding: Rounding,
     ) -> Result<()> {
         let (Heads { query, kv, size }, cache) = (heads, self.precision.cache_type(self.graph));
         too_large("attention", "the size of a head", size, QUERY_DIMENSIONS)?;
@@ -90,11 +91,11 @@ impl Planner<'_, '_> {
             Launch::new(rows.attention_tile_count * kv * splits * size.div_ceil(128), &params).costing(cost)
         })?;
 
-        let mut bindings = self.row_bindings(output, forms);
+        let mut bindings = self.row_bindings(output, rounding);
         bindings.push(partials);
-        self.step("merge", self.row_kernel(RowSource::Merge, forms), &bindings, move |extent| {
-            let rows = extent.of(input.rows);
-            Launch::new(rows.count, &[output.cols, stride(output.cols) / 4, rows.records, query, size])
+        self.step("merge", self.row_kernel(RowSource::Merge, rounding.forms), &bindings, move |extent| {
+            let (rows, [cols, stride, sharing]) = (extent.of(input.rows), rounding.params(output.cols));
+            Launch::new(rows.count, &[cols, stride, sharing, rows.records, query, size])
         })
     }
 }

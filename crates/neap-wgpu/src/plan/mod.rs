@@ -115,12 +115,14 @@ impl Planner<'_, '_> {
                 _ => self.rope_and_store(index),
             };
         };
-        let (output, forms) = (self.floats(value), self.forms_read(value));
+        let (output, mut roundings) = (self.floats(value), self.roundings_read(value));
         match &node.op {
-            // These two round their rows as they make them.
-            Op::Norm { input, weight, eps } => return self.norm(self.floats(*input), weight, *eps, output, forms),
+            // These two round their rows in one way as they make them.
+            Op::Norm { input, weight, eps } => {
+                self.norm(self.floats(*input), weight, *eps, output, roundings.pop().unwrap_or_default())?;
+            }
             Op::Attention { input, heads, layer } => {
-                return self.attention(self.floats(*input), *heads, *layer, output, forms);
+                self.attention(self.floats(*input), *heads, *layer, output, roundings.pop().unwrap_or_default())?;
             }
             Op::Linear { input, weight, bias, residual } => {
                 self.linear(
@@ -142,7 +144,7 @@ impl Planner<'_, '_> {
             // The host looks up a pass's few rows, which saves the device the whole table.
             Op::Embed { .. } | Op::StoreKv { .. } | Op::Head { .. } => {}
         }
-        self.round(output, forms)
+        self.round(output, roundings)
     }
 
     fn picking(&mut self, count: usize) -> Result<()> {

@@ -1,9 +1,11 @@
 //! Matrix products, dense and routed.
 
-use neap_ir::{Mlp, Op, Precision, Result, Value};
+use std::collections::BTreeMap;
+
+use neap_ir::{Mlp, Op, Result, Value};
 use neap_quant::{DType, HostTensor};
 
-use super::rows::{ROUNDED_BLOCK_BYTES, halves_stride};
+use super::rows::{ROUNDED_BLOCK_BYTES, Rounding, halves_stride};
 use super::{Activations, Binding, Cost, Extent, Launch, Planner, stride};
 use crate::shaders::{Arithmetic, Forms, Kernel, TILE_ROWS, flags};
 use crate::weights::{CHUNK_BYTES, Matrix, PANEL_PAIRS, Part, Shape, mlp_matrices, upload};
@@ -50,31 +52,35 @@ impl Product {
 }
 
 impl Planner<'_, '_> {
-    /// How a matrix multiplies rounded activations, or `None` if it takes them as they are. The row count has no say,
-    /// so a row's result doesn't depend on its batch. Routed experts never use f16, so that they match the CPU's.
-    fn rounded_arithmetic(&self, dtype: DType, routed: bool) -> Option<Arithmetic> {
-        (self.precision == Precision::Fast && dtype.is_quantised()).then_some(match self.fast_paths.matrix_side {
+    /// The block in which a matrix's inputs are rounded and how it multiplies them, or `None` if it takes them as they
+    /// are. The row count has no say, so a row's result doesn't depend on its batch. Routed experts never use f16, so
+    /// that they match the CPU's.
+    fn rounded_arithmetic(&self, dtype: DType, routed: bool) -> Option<(usize, Arithmetic)> {
+        self.precision.input_block(dtype).zip(Some(match self.fast_paths.matrix_side {
             Some(side) if !routed => Arithmetic::Matrices { side },
             _ if self.fast_paths.packed_dot => Arithmetic::Bytes,
             _ => Arithmetic::Floats,
-        })
+        }))
     }
 
-    /// The forms that these matrices read, each given with whether it is routed.
-    fn forms(&self, readers: impl IntoIterator<Item = (DType, bool)>) -> Forms {
-        let mut forms = Forms::default();
-        for arithmetic in readers.into_iter().filter_map(|(dtype, routed)| self.rounded_arithmetic(dtype, routed)) {
+    /// What these matrices read, each given with whether it is routed: one rounding for each size of block.
+    fn roundings(&self, readers: impl IntoIterator<Item = (DType, bool)>) -> Vec<Rounding> {
+        let mut by_block = BTreeMap::<usize, Forms>::new();
+        for (block, arithmetic) in
+            readers.into_iter().filter_map(|(dtype, routed)| self.rounded_arithmetic(dtype, routed))
+        {
+            let forms = by_block.entry(block).or_default();
             match arithmetic {
                 Arithmetic::Floats => forms.floats = true,
                 Arithmetic::Bytes => forms.bytes = true,
                 Arithmetic::Matrices { .. } => forms.halves = true,
             }
         }
-        forms
+        by_block.into_iter().map(|(block, forms)| Rounding { block, forms }).collect()
     }
 
-    /// The forms in which later ops read `value`.
-    pub(super) fn forms_read(&self, value: Value) -> Forms {
+    /// The roundings in which later ops read `value`.
+    pub(super) fn roundings_read(&self, value: Value) -> Vec<Rounding> {
         let mut readers = Vec::new();
         for node in self.graph.nodes() {
             match &node.op {
@@ -90,7 +96,7 @@ impl Planner<'_, '_> {
                 _ => {}
             }
         }
-        self.forms(readers)
+        self.roundings(readers)
     }
 
     pub(super) fn linear(
@@ -138,7 +144,7 @@ impl Planner<'_, '_> {
             }
             downs.extend(down);
         }
-        self.round(inner, self.forms(downs.iter().map(|part| (part.shape.dtype, whole.grouped.is_some()))))?;
+        self.round(inner, self.roundings(downs.iter().map(|part| (part.shape.dtype, whole.grouped.is_some()))))?;
         downs.iter().try_for_each(|part| self.product(part, &Product { input: inner, ..whole.clone() }))
     }
 
@@ -148,11 +154,13 @@ impl Planner<'_, '_> {
         let mut bindings = vec![("weights", Binding::Fixed(part.buffer.clone())), ("output", product.output.clone())];
         let (source, input_stride) = match rounded {
             None => (input.binding(), stride(input.cols) / 4),
-            Some(Arithmetic::Floats) => (self.rounded(*input, "floats"), input.cols / 4),
-            Some(Arithmetic::Bytes) => (self.rounded(*input, "bytes"), input.cols / 32 * ROUNDED_BLOCK_BYTES / 16),
-            Some(Arithmetic::Matrices { .. }) => {
-                bindings.push(("input_scales", self.rounded(*input, "half_scales")));
-                (self.rounded(*input, "halves"), halves_stride(input.cols))
+            Some((block, Arithmetic::Floats)) => (self.rounded(*input, block, "floats"), input.cols / 4),
+            Some((block, Arithmetic::Bytes)) => {
+                (self.rounded(*input, block, "bytes"), input.cols / 32 * ROUNDED_BLOCK_BYTES / 16)
+            }
+            Some((block, Arithmetic::Matrices { .. })) => {
+                bindings.push(("input_scales", self.rounded(*input, block, "half_scales")));
+                (self.rounded(*input, block, "halves"), halves_stride(input.cols))
             }
         };
         bindings.push(("input", source));
@@ -168,7 +176,7 @@ impl Planner<'_, '_> {
             .iter()
             .filter(|flag| flag.0)
             .fold(product.addend.map_or(0, |addend| addend.1), |all, flag| all | flag.1);
-        let arithmetic = rounded.unwrap_or(Arithmetic::Floats);
+        let arithmetic = rounded.map_or(Arithmetic::Floats, |(_, arithmetic)| arithmetic);
         let grid = Grid {
             part: part.clone(),
             input: *input,

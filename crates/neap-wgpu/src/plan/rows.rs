@@ -14,6 +14,21 @@ pub fn halves_stride(cols: usize) -> usize {
     cols.next_multiple_of(256)
 }
 
+/// One way in which a value is rounded to 8 bits. The default is not to round it.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Rounding {
+    /// The inputs that share a step, by [`Precision::input_block`](neap_ir::Precision::input_block).
+    pub block: usize,
+    pub forms: Forms,
+}
+
+impl Rounding {
+    /// The parameters that every variant of `row.wgsl` starts with.
+    pub fn params(self, cols: usize) -> [usize; 3] {
+        [cols, stride(cols) / 4, self.block / 32]
+    }
+}
+
 /// The routed half of a sum: the buffers that `combine.wgsl` reads for it, and the choices in a row.
 pub struct Chosen {
     pub bindings: [(&'static str, Binding); 2],
@@ -21,8 +36,8 @@ pub struct Chosen {
 }
 
 impl Planner<'_, '_> {
-    /// The buffer that holds `values` in a rounded form. It lives as long as they do.
-    pub(super) fn rounded(&mut self, values: Activations, form: &'static str) -> Binding {
+    /// The buffer that holds `values` in one form, rounded in blocks of `block`. It lives as long as they do.
+    pub(super) fn rounded(&mut self, values: Activations, block: usize, form: &'static str) -> Binding {
         let (row_bytes, spare_rows) = match form {
             "bytes" => (values.cols / 32 * ROUNDED_BLOCK_BYTES, 0),
             "halves" => (2 * halves_stride(values.cols), 32),
@@ -32,7 +47,7 @@ impl Planner<'_, '_> {
         let per = Per::Row(values.rows);
         Binding::Scratch(self.scratch(
             form,
-            [values.buffer, 0, 0],
+            [values.buffer, block, 0],
             per,
             values.per_row * row_bytes,
             spare_rows * row_bytes,
@@ -40,20 +55,20 @@ impl Planner<'_, '_> {
     }
 
     /// What `row.wgsl` writes for `values`.
-    pub(super) fn row_bindings(&mut self, values: Activations, forms: Forms) -> Vec<(&'static str, Binding)> {
+    pub(super) fn row_bindings(&mut self, values: Activations, rounding: Rounding) -> Vec<(&'static str, Binding)> {
+        let Rounding { block, forms } = rounding;
         let all =
             [("floats", forms.floats), ("bytes", forms.bytes), ("halves", forms.halves), ("half_scales", forms.halves)];
-        let rounded = all.into_iter().filter(|form| form.1).map(|(form, _)| (form, self.rounded(values, form)));
+        let rounded = all.into_iter().filter(|form| form.1).map(|(form, _)| (form, self.rounded(values, block, form)));
         rounded.chain([("values", values.binding())]).collect()
     }
 
-    pub(super) fn round(&mut self, values: Activations, forms: Forms) -> Result<()> {
-        if forms == Forms::default() {
-            return Ok(());
-        }
-        let bindings = self.row_bindings(values, forms);
-        self.step("round", self.row_kernel(RowSource::Plain, forms), &bindings, move |extent| {
-            Launch::new(values.count(extent), &[values.cols, stride(values.cols) / 4])
+    pub(super) fn round(&mut self, values: Activations, roundings: Vec<Rounding>) -> Result<()> {
+        roundings.into_iter().try_for_each(|rounding| {
+            let bindings = self.row_bindings(values, rounding);
+            self.step("round", self.row_kernel(RowSource::Plain, rounding.forms), &bindings, move |extent| {
+                Launch::new(values.count(extent), &rounding.params(values.cols))
+            })
         })
     }
 
@@ -63,12 +78,13 @@ impl Planner<'_, '_> {
         gains: &[f32],
         eps: f32,
         output: Activations,
-        forms: Forms,
+        rounding: Rounding,
     ) -> Result<()> {
-        let mut bindings = self.row_bindings(output, forms);
+        let mut bindings = self.row_bindings(output, rounding);
         bindings.extend([("input", input.binding()), ("gains", self.constant(gains)?)]);
-        self.step("norm", self.row_kernel(RowSource::Norm, forms), &bindings, move |extent| {
-            Launch::new(output.count(extent), &[output.cols, stride(output.cols) / 4, float(eps)])
+        self.step("norm", self.row_kernel(RowSource::Norm, rounding.forms), &bindings, move |extent| {
+            let [cols, stride, sharing] = rounding.params(output.cols);
+            Launch::new(output.count(extent), &[cols, stride, sharing, float(eps)])
         })
     }
 
