@@ -53,6 +53,9 @@ pub enum Measured {
     HostCompute(Duration),
     /// The device ran its share of all of a pass's experts.
     DeviceCompute(Duration),
+    /// The device ran so many of a layer's experts and pairs, whose routing the pool didn't
+    /// [want](ExpertPool::wants_routing).
+    DeviceExperts { experts: usize, pairs: usize },
     /// Rows went to the host's experts.
     RowsToHost { bytes: usize, time: Duration },
     /// Their outputs came back.
@@ -70,6 +73,10 @@ pub trait ExpertPool: Send + Sync + std::fmt::Debug {
 
     /// Whether it wants times that cost something to take.
     fn collects_times(&self) -> bool;
+
+    /// Whether a device that holds every expert has to read the routing back for [`observe`](Self::observe). If not,
+    /// it reports [`Measured::DeviceExperts`].
+    fn wants_routing(&self) -> bool;
 
     /// The slots that a device must allocate.
     fn slot_classes(&self) -> Vec<SlotClass>;

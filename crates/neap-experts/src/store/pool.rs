@@ -50,6 +50,10 @@ impl ExpertPool for ExpertStore {
         self.collects_times
     }
 
+    fn wants_routing(&self) -> bool {
+        lock(&self.state).trace.is_some()
+    }
+
     fn slot_classes(&self) -> Vec<SlotClass> {
         let state = lock(&self.state);
         let class = |layers: Vec<usize>| SlotClass { slots: state.placement.slots().range(layers[0]).len(), layers };
@@ -143,6 +147,10 @@ impl ExpertPool for ExpertStore {
             Measured::DeviceCompute(time) => {
                 pass.gpu_compute_time += time;
                 costs.gpu.learn(std::mem::take(gpu_work), time.as_secs_f64());
+            }
+            Measured::DeviceExperts { experts, pairs } => {
+                pass.gpu_calls += experts as u64;
+                pass.gpu_tokens += pairs as u64;
             }
             Measured::RowsToHost { bytes, time } => {
                 pass.token_bytes_to_cpu += bytes as u64;

@@ -26,6 +26,8 @@ pub struct RoutedSteps {
     /// Indices into [`Plan::scratch`](super::Plan::scratch).
     pub input: usize,
     pub choices: usize,
+    /// It starts with the numbers of tiles and of experts in use.
+    pub tiles: usize,
     pub outputs: usize,
 }
 
@@ -95,8 +97,9 @@ impl Planner<'_, '_> {
         let (table, first_step) = (self.uploader.constant("a table of experts", &slot_of)?, self.plan.steps.len());
         let choices_buffer = choices.buffer;
         let (top_k, per, key) = (choices.cols, Per::Row(input.rows), [input.rows as usize, choices.cols, 0]);
+        let tiles = self.scratch("experts' tiles", key, per, 16 * top_k, 16);
         let grouped = Grouped {
-            tiles: Binding::Scratch(self.scratch("experts' tiles", key, per, 16 * top_k, 16)),
+            tiles: Binding::Scratch(tiles),
             members: Binding::Scratch(self.scratch("experts' rows", key, per, 4 * top_k, 0)),
             top_k,
             slots: layer.slot_count(),
@@ -125,6 +128,7 @@ impl Planner<'_, '_> {
             top_k,
             input: input.buffer,
             choices: choices_buffer,
+            tiles,
             outputs: outputs.buffer,
         };
         Ok((Chosen { bindings: [choices, ("expert_outputs", outputs.binding())], top_k }, steps))

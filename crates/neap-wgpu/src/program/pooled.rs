@@ -1,6 +1,6 @@
 //! Routed layers under an expert pool.
 //!
-//! With every expert resident a pass is still one submit, and its routing is read back with its results. Otherwise the
+//! With every expert resident a pass is still one submit, and its counts are read back with its results. Otherwise the
 //! pass is cut after each router, and the device runs the experts that it holds while the host runs the others.
 
 use std::ops::Range;
@@ -20,6 +20,8 @@ use crate::weights::NO_SLOT;
 
 /// A choice on the device: its expert and its weight.
 const CHOICE_BYTES: usize = 8;
+/// The numbers of a layer's tiles and of its experts in use.
+const COUNTS_BYTES: usize = 8;
 
 /// A pool, and the kernels for the experts that it keeps on the host.
 #[derive(Clone)]
@@ -28,11 +30,17 @@ pub struct Offload {
     pub host: Arc<dyn HostKernels>,
 }
 
+/// What a layer whose experts are all resident sends to the outbox.
+enum Unread {
+    Routing { layer: usize, top_k: usize },
+    Counts { pairs: usize },
+}
+
 pub struct Pooled {
     offload: Offload,
     stopwatch: Option<Stopwatch>,
-    /// The layers whose routing is on its way to the outbox: their number, their `top_k` and where it will be.
-    unread: Vec<(usize, usize, Range<usize>)>,
+    /// What is on its way to the outbox, and where it will be.
+    unread: Vec<(Unread, Range<usize>)>,
     /// Carries the routing to the host, and then the rows that it needs.
     down: Staging,
     tables: Staging,
@@ -59,17 +67,21 @@ impl Pooled {
     /// Starts a pass of `rows`, and returns the most that it adds to the outbox.
     pub fn begin(&mut self, layers: &[RoutedSteps], rows: usize) -> usize {
         self.unread.clear();
-        let routing: usize = layers.iter().map(|layer| rows * layer.top_k * CHOICE_BYTES).sum();
+        let routing: usize = layers.iter().map(|layer| (rows * layer.top_k * CHOICE_BYTES).max(COUNTS_BYTES)).sum();
         routing + self.stopwatch.as_mut().map_or(0, Stopwatch::begin)
     }
 
     /// Records a routed layer's whole op.
     pub fn layer(&mut self, recorder: &mut Recorder, layer: &RoutedSteps) -> Result<()> {
-        let bytes = recorder.extent.of(layer.rows).count * layer.top_k * CHOICE_BYTES;
+        let pairs = recorder.extent.of(layer.rows).count * layer.top_k;
+        let bytes = pairs * CHOICE_BYTES;
         if bytes > 0 && self.offload.pool.is_whole() {
-            let routing = recorder.read_back(&recorder.buffers.scratch[layer.choices], bytes);
-            self.unread.push((layer.layer, layer.top_k, routing));
             self.resident_experts(recorder, layer);
+            let (unread, buffer, bytes) = match self.offload.pool.wants_routing() {
+                true => (Unread::Routing { layer: layer.layer, top_k: layer.top_k }, layer.choices, bytes),
+                false => (Unread::Counts { pairs }, layer.tiles, COUNTS_BYTES),
+            };
+            self.unread.push((unread, recorder.read_back(&recorder.buffers.scratch[buffer], bytes)));
             recorder.steps(layer.shared.clone());
         } else if bytes > 0 {
             let choices = self.read_routing(recorder, layer, bytes)?;
@@ -85,11 +97,20 @@ impl Pooled {
 
     /// Tells the pool what the finished pass sent back.
     pub fn report(&mut self, outbox: &[u8]) {
-        for (layer, top_k, range) in self.unread.drain(..) {
-            self.offload.pool.observe(LayerRouting { layer, choices: &unpack_choices(&outbox[range]), top_k });
+        let pool = &self.offload.pool;
+        for (unread, range) in self.unread.drain(..) {
+            match unread {
+                Unread::Routing { layer, top_k } => {
+                    pool.observe(LayerRouting { layer, choices: &unpack_choices(&outbox[range]), top_k });
+                }
+                Unread::Counts { pairs } => {
+                    let [_, experts]: [u32; 2] = bytemuck::pod_read_unaligned(&outbox[range]);
+                    pool.record(Measured::DeviceExperts { experts: experts as usize, pairs });
+                }
+            }
         }
         if let Some(stopwatch) = &self.stopwatch {
-            self.offload.pool.record(Measured::DeviceCompute(stopwatch.total(outbox)));
+            pool.record(Measured::DeviceCompute(stopwatch.total(outbox)));
         }
     }
 
