@@ -92,6 +92,12 @@ impl Gpu {
         weights::mlp_bytes(expert) as u64
     }
 
+    /// The pages that a KV cache takes once `needed` are reserved. Growing copies it, so it grows several pages at a
+    /// time, but not in proportion, which a memory budget would have to leave room for.
+    pub fn cache_pages(needed: usize) -> usize {
+        needed.checked_next_multiple_of(16).unwrap_or(needed)
+    }
+
     fn check_fit(&self, graph: &Graph) -> neap_ir::Result<()> {
         let is_whole = self.offload.as_ref().is_none_or(|offload| offload.pool.is_whole());
         let needed = weights::device_bytes(graph, is_whole) + HEADROOM;

@@ -51,7 +51,10 @@ impl Device {
                 return Ok((engine, in_use));
             }
             Ok(None) => {}
-            Err(error) if self == Self::Auto => notices.push(format!("the GPU is not used: {error}")),
+            // A budget for the GPU asks for it, so one that is too small is refused.
+            Err(error) if self == Self::Auto && placing.offload.vram_budget.is_none() => {
+                notices.push(format!("the GPU is not used: {error}"));
+            }
             Err(error) => return Err(error),
         }
         Self::Cpu.load(placing, None, notices, |experts| cpu.with_experts(experts))
@@ -152,6 +155,14 @@ pub(crate) fn expert_bytes(expert: &Mlp) -> u64 {
     return neap_wgpu::Gpu::expert_bytes(expert);
     #[cfg(not(feature = "wgpu"))]
     return expert.bytes() as u64;
+}
+
+/// The pages that a GPU allocates for a KV cache of `needed`.
+pub(crate) fn cache_pages(needed: usize) -> usize {
+    #[cfg(feature = "wgpu")]
+    return neap_wgpu::Gpu::cache_pages(needed);
+    #[cfg(not(feature = "wgpu"))]
+    return needed;
 }
 
 impl fmt::Display for Device {

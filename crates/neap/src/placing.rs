@@ -16,6 +16,8 @@ const STEP_ROWS: usize = 64;
 /// The program itself, with its threads.
 const PROCESS_BYTES: usize = 24 << 20;
 const GPU_DRIVER_BYTES: usize = 256 << 20;
+/// On the GPU: buffers for transfers, compiled kernels, and what its allocator rounds up.
+const GPU_OVERHEAD_BYTES: usize = 64 << 20;
 const TOKENIZER_BYTES_PER_TOKEN: usize = 768;
 /// An expert's handles and, in safetensors, its three entries in a header.
 const BOOKKEEPING_BYTES_PER_EXPERT: usize = 2048;
@@ -69,6 +71,10 @@ impl Placing<'_> {
         };
         let page_elements = graph.cache().map_or(0, |cache| cache.page_elements());
         let page_bytes = page_elements * self.engine.compile.precision.cache_type(graph).block_bytes();
+        let pages = (tokens + STEP_ROWS).div_ceil(PAGE_SLOTS);
+        let cache = (if has_gpu { device::cache_pages(pages) } else { pages } as u64).saturating_mul(page_bytes as u64);
+        // A GPU holds one layer of the cache twice while it grows.
+        let growing = cache / graph.cache().map_or(1, |cache| cache.layers.max(1)) as u64;
 
         let rows = self.engine.prefill_chunk.min(tokens) + STEP_ROWS;
         let routed = config.moe.map_or(0, |moe| moe.top_k * 2 * (config.hidden_size + moe.width));
@@ -81,9 +87,9 @@ impl Placing<'_> {
         Ok(Needs {
             host_dense: graph.nodes().iter().map(|node| host_bytes(&node.op)).sum(),
             device_dense: device::dense_bytes(graph),
-            cache: ((tokens + STEP_ROWS).div_ceil(PAGE_SLOTS) as u64).saturating_mul(page_bytes as u64),
+            cache,
             host_working: (program + activations) as u64,
-            device_working: activations as u64,
+            device_working: growing.saturating_add((GPU_OVERHEAD_BYTES + activations) as u64),
             ..Needs::new(layout)
         })
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use neap_ir::{Error, Graph, MemoryUse, PAGE_SLOTS, Result};
 use neap_quant::DType;
 
+use crate::Gpu;
 use crate::context::Context;
 use crate::plan::{Binding, Extent, Per, Plan, Step, stride};
 
@@ -116,11 +117,9 @@ impl Buffers {
 
     pub fn reserve_pages(&mut self, context: &Context, count: usize) -> Result<()> {
         let needed = self.page_bytes.saturating_mul(count as u64);
+        let roomy = self.page_bytes.saturating_mul(Gpu::cache_pages(count) as u64);
         let what = format!("one layer of a KV cache of {} tokens", count.saturating_mul(PAGE_SLOTS));
         for buffer in self.cache.iter_mut().filter(|buffer| buffer.size() < needed) {
-            // Growing by a quarter keeps the copying linear in the cache's size.
-            let roomy =
-                (buffer.size() + buffer.size() / 4).max(16 * self.page_bytes).min(context.binding_limit).max(needed);
             let grown = context.storage(&what, roomy).or_else(|_| context.storage(&what, needed))?;
             let mut encoder = context.encoder();
             encoder.copy_buffer_to_buffer(buffer, 0, &grown, 0, buffer.size());
