@@ -26,6 +26,11 @@ pub enum Operands {
 pub trait Subject {
     /// The backend and its operands.
     fn parts(&self) -> (&dyn Backend, Operands);
+
+    /// Whether exact cases are left out, because another subject runs the same kernels for them.
+    fn skips_exact(&self) -> bool {
+        false
+    }
 }
 
 impl Subject for Box<dyn Backend> {
@@ -47,9 +52,7 @@ pub fn run(backend: &dyn Backend, group: Group) -> Report {
 
 /// Runs one group of cases on `backend`.
 pub fn run_with(backend: &dyn Backend, operands: Operands, group: Group) -> Report {
-    let mut suite = report::Suite::new(backend, operands, group);
-    group.run(&mut suite);
-    suite.finish()
+    report::Suite::new(backend, operands, group).run()
 }
 
 /// Runs `group` on each backend.
@@ -57,8 +60,13 @@ pub fn run_with(backend: &dyn Backend, operands: Operands, group: Group) -> Repo
 /// # Panics
 /// With the reports of those that fail.
 pub fn assert_conforms(backends: &[impl Subject], group: Group) {
-    let reports: Vec<Report> =
-        backends.iter().map(Subject::parts).map(|(backend, operands)| run_with(backend, operands, group)).collect();
+    let mut reports = Vec::new();
+    for subject in backends {
+        let (backend, operands) = subject.parts();
+        let mut suite = report::Suite::new(backend, operands, group);
+        suite.skips_exact = subject.skips_exact();
+        reports.push(suite.run());
+    }
     reports.iter().filter(|report| report.passed()).for_each(|report| println!("{report}"));
     let failed: Vec<String> = reports.iter().filter(|report| !report.passed()).map(Report::to_string).collect();
     assert!(failed.is_empty(), "{}", failed.join("\n"));

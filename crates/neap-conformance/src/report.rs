@@ -67,6 +67,7 @@ pub(crate) struct Suite<'a> {
     backend: &'a dyn Backend,
     operands: Operands,
     report: Report,
+    pub skips_exact: bool,
 }
 
 impl<'a> Suite<'a> {
@@ -75,6 +76,7 @@ impl<'a> Suite<'a> {
             backend,
             operands,
             report: Report { backend: backend.description(), group, cases: 0, worst: 0.0, failures: vec![] },
+            skips_exact: false,
         }
     }
 
@@ -92,6 +94,9 @@ impl<'a> Suite<'a> {
         name: impl fmt::Display,
         body: impl Fn(&Setup, &mut Data) -> Outcome,
     ) {
+        if self.skips_exact && precision == Precision::Exact {
+            return;
+        }
         let name = format!("{name}, {precision:?}");
         let setup = Setup { backend: self.backend, operands: self.operands, precision, worst: 0.0.into() };
         let outcome = body(&setup, &mut Data::seeded(&name));
@@ -100,7 +105,9 @@ impl<'a> Suite<'a> {
         self.report.failures.extend(outcome.err().map(|failure| (name, failure)));
     }
 
-    pub fn finish(self) -> Report {
+    pub fn run(mut self) -> Report {
+        let group = self.report.group;
+        group.run(&mut self);
         self.report
     }
 }

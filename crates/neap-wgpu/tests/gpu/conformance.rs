@@ -1,18 +1,36 @@
 //! The op suite, on the baseline and on every fast path that the adapter offers.
 
-use neap_conformance::{Group, Operands, assert_conforms, conformance_tests};
+use std::sync::LazyLock;
+
+use neap_conformance::{Backend, Group, Operands, Subject, assert_conforms, conformance_tests};
 use neap_wgpu::{FastPaths, Gpu, Options};
 
 use crate::open;
 
-fn with(paths: FastPaths) -> Option<(Gpu, Operands)> {
-    let operands = if paths.matrix_side.is_some() { Operands::Halves } else { Operands::Integers };
-    Some((open(Options { fast_paths: Some(paths), ..Options::default() })?, operands))
+struct Tier(Gpu, FastPaths);
+
+impl Subject for Tier {
+    fn parts(&self) -> (&dyn Backend, Operands) {
+        (&self.0, if self.1.matrix_side.is_some() { Operands::Halves } else { Operands::Integers })
+    }
+
+    /// Exact precision uses no matrices, so the tier below has run those kernels.
+    fn skips_exact(&self) -> bool {
+        self.1.matrix_side.is_some()
+    }
 }
 
-fn backends() -> Vec<(Gpu, Operands)> {
-    let tiers = open(Options::default()).map(|gpu| gpu.adapter().fast_paths.tiers()).unwrap_or_default();
-    tiers.into_iter().filter_map(with).collect()
+fn with(paths: FastPaths) -> Option<Tier> {
+    Some(Tier(open(Options { fast_paths: Some(paths), ..Options::default() })?, paths))
+}
+
+/// The groups share their devices, so that each compiles a kernel once.
+fn backends() -> &'static [Tier] {
+    static TIERS: LazyLock<Vec<Tier>> = LazyLock::new(|| {
+        let tiers = open(Options::default()).map(|gpu| gpu.adapter().fast_paths.tiers()).unwrap_or_default();
+        tiers.into_iter().filter_map(with).collect()
+    });
+    &TIERS
 }
 
 conformance_tests!(backends, independent_rows);
