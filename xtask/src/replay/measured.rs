@@ -1,7 +1,7 @@
 //! The real store and CPU kernels, over a real file. Only the routed experts run.
 
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use neap::Checkpoint;
@@ -41,8 +41,9 @@ pub fn run(trace: &[TracePass], model: &Path, args: &Args, json: bool) -> Result
     let mut random = fastrand::Rng::with_seed(1);
     let input: Vec<f32> = (0..most_rows * hidden).map(|_| random.f32() - 0.5).collect();
     let (mut outputs, mut checksum, started) = (Vec::new(), 0.0, Instant::now());
+    let mut in_pool = Duration::ZERO;
     for pass in trace {
-        store.begin_pass(&[pass.phase()]);
+        timed(&mut in_pool, || store.begin_pass(&[pass.phase()]));
         for (layer, rows) in pass.experts.iter().enumerate().filter(|(_, rows)| !rows.is_empty()) {
             let choices: Vec<_> = rows.iter().flatten().map(|&expert| Choice { expert, weight: 1.0 }).collect();
             let top_k = rows[0].len();
@@ -50,27 +51,39 @@ pub fn run(trace: &[TracePass], model: &Path, args: &Args, json: bool) -> Result
                 |(output, choice): (u32, &Choice)| Pair { row: output / top_k as u32, expert: choice.expert, output };
             let pairs: Vec<_> = (0..).zip(&choices).map(pair).collect();
             outputs.resize(pairs.len() * hidden, 0.0);
-            store.observe(LayerRouting { layer, choices: &choices, top_k });
-            store.supply(layer, &pairs, &mut |experts, pairs| kernels.compute(experts, pairs, &input, &mut outputs))?;
+            timed(&mut in_pool, || store.observe(LayerRouting { layer, choices: &choices, top_k }));
+            timed(&mut in_pool, || {
+                store.supply(layer, &pairs, &mut |experts, pairs| kernels.compute(experts, pairs, &input, &mut outputs))
+            })?;
             checksum += outputs.iter().step_by(hidden).map(|&value| f64::from(value)).sum::<f64>();
         }
-        store.end_pass()?;
+        timed(&mut in_pool, || store.end_pass())?;
     }
     let (step_ms, stats) = (milliseconds(started.elapsed()) / trace.len() as f64, store.stats());
+    let pool_ms =
+        milliseconds(in_pool.saturating_sub(stats.cpu_compute_time + stats.file_wait_time)) / trace.len() as f64;
     let in_ram = store.plan().ram_experts_per_layer;
     if json {
         return terminal::print_json(&json!({
             "simulated": false, "passes": trace.len(), "ram_experts_per_layer": in_ram, "step_ms": step_ms,
-            "checksum": checksum, "offload_stats": stats,
+            "pool_ms": pool_ms, "checksum": checksum, "offload_stats": stats,
         }));
     }
     let mut table = Table::default();
     table.row(["experts per layer in RAM".to_owned(), in_ram.map_or("mapped".to_owned(), |count| count.to_string())]);
     table.row(["mean step, ms".to_owned(), format!("{step_ms:.1}")]);
+    table.row(["of which the pool's own work".to_owned(), format!("{pool_ms:.3}")]);
     if in_ram.is_some() {
         table.row(["RAM hits".to_owned(), percent(stats.ram_hit_rate())]);
         table.row(["read per step".to_owned(), with_unit(stats.file_bytes_read as f64 / trace.len() as f64, "B")]);
     }
     table.row(["checksum of the outputs".to_owned(), checksum.to_string()]);
     terminal::print(format!("Measured: the routed experts of {} passes.\n\n{table}", trace.len()))
+}
+
+fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
+    let started = Instant::now();
+    let result = work();
+    *total += started.elapsed();
+    result
 }
