@@ -10,6 +10,9 @@ use std::ops::Range;
 use crate::buffer::LINE;
 use crate::simd::prefetch;
 
+/// The smallest page of any system.
+const PAGE: usize = 4096;
+
 /// One thread's queue of addresses to prefetch.
 #[derive(Default)]
 pub(crate) struct Ahead {
@@ -35,6 +38,8 @@ impl Ahead {
     }
 
     pub(crate) fn push(&mut self, bytes: &[u8]) {
+        // A page's first prefetch waits for its address to be translated. Side by side, those waits overlap.
+        bytes.chunks(PAGE).for_each(|page| prefetch::<false>(page.as_ptr().addr()));
         self.queue.push_back(bytes.as_ptr().addr()..bytes.as_ptr().addr() + bytes.len());
         self.bytes_in_queue += bytes.len();
     }

@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable, cast};
 use neap_ir::Precision;
 use neap_quant::{DType, IQ4_VALUES};
 
+use super::lanes::Rows;
 use crate::simd::{Floats, Ints, ZERO_BYTE};
 
 /// The columns that are unpacked at once.
@@ -61,31 +62,6 @@ macro_rules! with_format {
     };
 }
 pub(super) use with_format;
-
-/// Eight runs of bytes, one for each lane.
-#[derive(Clone, Copy)]
-pub(super) struct Rows<'a>([&'a [u8]; 8]);
-
-impl<'a> Rows<'a> {
-    #[inline(always)]
-    pub(super) fn new(bytes: &'a [u8], stride: usize, len: usize) -> Self {
-        let mut rows = [bytes; 8];
-        for (index, row) in rows.iter_mut().enumerate() {
-            *row = &bytes[index * stride..][..len];
-        }
-        Self(rows)
-    }
-
-    /// The four 32-bit words at `offset` of each.
-    #[inline(always)]
-    pub(super) fn words<S: Ints>(self, s: S, offset: usize) -> [S::I; 4] {
-        let mut halves = [s.splat_byte(0); 4];
-        for (index, halves) in halves.iter_mut().enumerate() {
-            *halves = s.load_halves(&self.0[index][offset..], &self.0[index + 4][offset..]);
-        }
-        s.transpose(halves)
-    }
-}
 
 /// The `mask` bits of each byte, after moving bit `from` to bit `to`.
 #[inline(always)]

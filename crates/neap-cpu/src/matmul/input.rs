@@ -33,6 +33,11 @@ impl Input {
         &self.lines.get()[row as usize * self.stride..][..self.stride]
     }
 
+    #[inline(always)]
+    pub(super) fn spans(&self, row: u32) -> &[rounded::Span] {
+        rounded::spans(self.row(row), self.cols)
+    }
+
     /// Makes room for `rows`, which are then filled by [`encode`].
     pub(super) fn resize(&mut self, encoding: Encoding, rows: usize, cols: usize) -> (&mut [Line], usize) {
         let lines = match encoding {

@@ -6,12 +6,13 @@
 use bytemuck::{Zeroable, cast};
 
 use super::ahead::{Ahead, Cursor};
-use super::formats::{Format, Rows, SPAN, Unpacked, unrolled};
+use super::formats::{Format, SPAN, Unpacked, unrolled};
+use super::lanes::Rows;
 use super::rounded::{self, Span};
 use super::{Tile, even_chunks};
 use crate::buffer::Buffer;
 use crate::simd::math::store_partial;
-use crate::simd::{F8, Floats, Ints, prefetch_near};
+use crate::simd::{F8, Floats, Ints};
 
 /// The weight rows in two vectors.
 const PANEL: usize = 16;
@@ -23,7 +24,12 @@ const MAX_SPAN_BYTES: usize = 272;
 /// The lines prefetched with each eight rows unpacked, and with each 32 columns multiplied. For a single input row
 /// they come to a little more than the weights themselves.
 const fn prefetches<W: Format>() -> (usize, usize) {
-    (W::BYTES / 12, W::BYTES.div_ceil(72))
+    (W::BYTES / 9, W::BYTES.div_ceil(144))
+}
+
+/// Signed weights need some work of their own, which more rows share.
+const fn rows_at_once<S: Ints, W: Format>() -> usize {
+    if W::SIGNED { 4 } else { S::ROWS }
 }
 
 #[inline(always)]
@@ -31,7 +37,7 @@ pub(super) fn multiply<S: Ints, W: Format>(s: S, tile: Tile<'_>, unpacked: &mut 
     let Tile { weights, row_bytes, outputs, input, rows, out, ahead, sums } = tile;
     let (f, spans, chunks) = (s.floats(), input.cols.div_ceil(SPAN), even_chunks(rows.len(), MAX_ROWS));
     let (unpacking, multiplying) = prefetches::<W>();
-    let per_span = chunks.len() * 2 * unpacking + rows.len().div_ceil(S::ROWS) * 8 * multiplying;
+    let per_span = chunks.len() * 2 * unpacking + rows.len().div_ceil(rows_at_once::<S, W>()) * 8 * multiplying;
     ahead.pace(outputs.div_ceil(PANEL) * spans * per_span);
     let (unpacked, mut cursor) = (&mut unpacked.resize::<[Unpacked; 2]>(1)[0], ahead.cursor());
     for chunk in chunks {
@@ -39,7 +45,7 @@ pub(super) fn multiply<S: Ints, W: Format>(s: S, tile: Tile<'_>, unpacked: &mut 
         sums.fill(Zeroable::zeroed());
         let mut row_spans = [&[] as &[Span]; MAX_ROWS];
         for (spans, &row) in row_spans.iter_mut().zip(rows) {
-            *spans = rounded::spans(input.row(row), input.cols);
+            *spans = input.spans(row);
         }
         for (panel, weights) in weights.chunks(PANEL * row_bytes).enumerate() {
             for span in 0..spans {
@@ -50,7 +56,7 @@ pub(super) fn multiply<S: Ints, W: Format>(s: S, tile: Tile<'_>, unpacked: &mut 
                     unpack::<S, W>(s, rows, row_bytes, span * W::BYTES, unpacked);
                 }
                 let mut rest = (&row_spans[..rows.len()], &mut *sums);
-                if S::ROWS == 4 {
+                if rows_at_once::<S, W>() == 4 {
                     rest = take_rows::<S, W, 4>(s, unpacked, span, rest, &mut cursor, ahead);
                 }
                 rest = take_rows::<S, W, 2>(s, unpacked, span, rest, &mut cursor, ahead);
@@ -71,19 +77,22 @@ pub(super) fn multiply<S: Ints, W: Format>(s: S, tile: Tile<'_>, unpacked: &mut 
 /// Unpacks the span at `offset` of the first eight of `rows`.
 #[inline(always)]
 fn unpack<S: Ints, W: Format>(s: S, rows: &[u8], row_bytes: usize, offset: usize, out: &mut Unpacked) {
-    let mut padded;
-    let (bytes, stride) = if rows.len() >= 8 * row_bytes && offset + W::BYTES <= row_bytes {
-        (&rows[offset..], row_bytes)
-    } else {
-        // The edge of the matrix. Zero bytes are blocks with a scale of zero.
-        padded = [[0; MAX_SPAN_BYTES]; 8];
-        for (padded, row) in padded.iter_mut().zip(rows.chunks_exact(row_bytes)) {
-            let len = W::BYTES.min(row_bytes - offset);
-            padded[..len].copy_from_slice(&row[offset..][..len]);
-        }
-        (padded.as_flattened(), MAX_SPAN_BYTES)
+    let (bytes, len, mut padded) = (rows.get(offset..).unwrap_or_default(), W::BYTES.min(row_bytes - offset), None);
+    let rows = match Rows::new(bytes, row_bytes, W::BYTES).filter(|_| len == W::BYTES) {
+        Some(rows) => rows,
+        None => Rows::new(pad(bytes, row_bytes, len, &mut padded), MAX_SPAN_BYTES, W::BYTES).expect("eight rows fit"),
     };
-    W::unpack(s, Rows::new(bytes, stride, W::BYTES), out);
+    W::unpack(s, rows, out);
+}
+
+/// Copies `len` bytes of up to eight rows at the edge of a matrix. Zero bytes are blocks with a scale of zero.
+#[cold]
+fn pad<'a>(bytes: &[u8], stride: usize, len: usize, out: &'a mut Option<[[u8; MAX_SPAN_BYTES]; 8]>) -> &'a [u8] {
+    let out = out.insert([[0; MAX_SPAN_BYTES]; 8]);
+    for (out, row) in out.iter_mut().zip(bytes.chunks(stride)) {
+        out[..len].copy_from_slice(&row[..len]);
+    }
+    out.as_flattened()
 }
 
 /// Some input rows, and their sums.
@@ -100,11 +109,7 @@ fn take_rows<'a, S: Ints, W: Format, const ROWS: usize>(
     ahead: &mut Ahead,
 ) -> Remaining<'a, S> {
     let ((rows, other_rows), (sums, other_sums)) = (rows.as_chunks::<ROWS>(), sums.as_chunks_mut::<ROWS>());
-    for (index, (these, sums)) in rows.iter().zip(sums).enumerate() {
-        for next in rows.get(index + 1).into_iter().flatten() {
-            prefetch_near(&next[span]);
-        }
-        let rows = these;
+    for (rows, sums) in rows.iter().zip(sums) {
         let mut inputs = [&rows[0][span]; ROWS];
         for row in 1..ROWS {
             inputs[row] = &rows[row][span];
@@ -134,12 +139,11 @@ fn accumulate<S: Ints, W: Format, const ROWS: usize>(
             let mut columns = [zero; ROWS];
             for row in 0..ROWS {
                 columns[row] = s.splat(inputs[row].quants[column]);
-                if word % words == 0 {
-                    dots[row] = [if W::OFFSET == 0 { zero } else { s.splat(inputs[row].starts[group]) }; 2];
+                if word.is_multiple_of(words) { dots[row] = [if W::OFFSET == 0 { zero } else { s.splat(inputs[row].starts[group]) }; 2];
                 }
             }
             s.dots(W::SIGNED, &mut dots, quants, columns);
-            if (word + 1) % words == 0 {
+            if (word + 1).is_multiple_of(words) {
                 for half in 0..2 {
                     let scale = weights[half].scales[group];
                     for row in 0..ROWS {

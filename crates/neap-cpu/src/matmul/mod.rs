@@ -13,6 +13,7 @@ mod float;
 mod formats;
 mod input;
 mod integer;
+mod lanes;
 mod rounded;
 mod schedule;
 

@@ -5,7 +5,8 @@
 
 use bytemuck::{Pod, Zeroable, cast, cast_ref, cast_slice, cast_slice_mut};
 
-use super::formats::{Format, Rows, SPAN};
+use super::formats::{Format, SPAN};
+use super::lanes::Rows;
 use crate::buffer::{LINE, Line};
 use crate::simd::Ints;
 use crate::simd::math::{ROUNDER, max_magnitude};
@@ -106,7 +107,7 @@ fn summarise<S: Ints, W: Format>(s: S, span: &mut Span) {
 fn eight_dots<S: Ints>(s: S, weight: u8, inputs: &[u8]) -> S::I {
     let (len, mut dots) = (inputs.len() / 8, s.splat(0));
     for offset in (0..len).step_by(16) {
-        for words in Rows::new(inputs, len, len).words(s, offset) {
+        for words in Rows::new(inputs, len, len).expect("eight eighths fit").words(s, offset) {
             dots = s.dot(dots, s.splat_byte(weight), words);
         }
     }

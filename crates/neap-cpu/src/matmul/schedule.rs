@@ -12,10 +12,13 @@ use crate::simd::prefetch_near;
 use crate::team::Grid;
 use crate::workspace::Context;
 
-/// The weights of a job: small beside the second-level cache, and large beside the cost of starting it.
-const JOB_BYTES: usize = 64 << 10;
-/// How far beyond a job's weights the prefetching is when the job ends, at least and at most.
-const LEAD: Range<usize> = 64 << 10..256 << 10;
+/// The most weights in a job: small beside the second-level cache, and large beside the cost of starting it.
+const JOB_BYTES: usize = 128 << 10;
+/// Jobs are small enough that each thread has about this many, so that the threads finish together.
+const JOBS_PER_THREAD: usize = 16;
+/// How far beyond a job's weights the prefetching is when the job ends, at least and at most. A line must outlast
+/// twice the lead in the second-level cache.
+const LEAD: Range<usize> = 24 << 10..72 << 10;
 /// Unpacking a weight costs about as much as multiplying it by this many rows.
 const UNPACK_ROWS: usize = 2;
 
@@ -31,6 +34,11 @@ pub(crate) struct Product<'a> {
 impl<'a> Product<'a> {
     fn matrices(self) -> impl Iterator<Item = &'a HostTensor> {
         [Some(self.matrix), self.twin].into_iter().flatten()
+    }
+
+    /// What one output costs.
+    fn work_per_output(self) -> usize {
+        self.matrices().count() * self.matrix.cols() * (self.rows.len() + UNPACK_ROWS)
     }
 
     fn weights(self, outputs: Range<usize>) -> impl Iterator<Item = (&'a HostTensor, &'a [u8])> {
@@ -124,7 +132,8 @@ impl Space {
 /// The list of jobs, kept so that a pass allocates nothing.
 #[derive(Default)]
 pub(crate) struct Schedule {
-    by_rows: Vec<usize>,
+    /// The rows and index of each product that has any.
+    by_rows: Vec<(usize, usize)>,
     sorted: Vec<Job>,
     jobs: Vec<Job>,
     runs: u64,
@@ -181,15 +190,21 @@ impl Schedule {
         product: impl Fn(usize) -> Product<'a>,
     ) {
         self.by_rows.clear();
-        self.by_rows.extend((0..count).filter(|&index| !product(index).rows.is_empty()));
-        self.by_rows.sort_unstable_by_key(|&index| (product(index).rows.len(), index));
+        let mut work = 0;
+        for (index, product) in (0..count).map(&product).enumerate().filter(|(_, product)| !product.rows.is_empty()) {
+            self.by_rows.push((product.rows.len(), index));
+            work += product.matrix.rows() * product.work_per_output();
+        }
+        self.by_rows.sort_unstable();
+        let job_work = work / (JOBS_PER_THREAD * context.crew.threads());
         self.sorted.clear();
-        for &index in &self.by_rows {
+        for &(_, index) in &self.by_rows {
             let product = product(index);
             let (outputs, cols) = (product.matrix.rows(), product.matrix.cols());
             let row_bytes: usize = product.matrices().map(|matrix| matrix.row(0).len()).sum();
-            let width = width.unwrap_or((JOB_BYTES / row_bytes).max(1).next_multiple_of(float::PANEL));
-            let row_work = product.matrices().count() * cols * (product.rows.len() + UNPACK_ROWS);
+            let row_work = product.work_per_output();
+            let fitting = (JOB_BYTES / row_bytes).min(job_work / row_work);
+            let width = width.unwrap_or(fitting.max(1).next_multiple_of(float::PANEL));
             self.sorted.extend((0..outputs).step_by(width).map(|first| {
                 let outputs = first..outputs.min(first + width);
                 Job { product: index, bytes: outputs.len() * row_bytes, work: outputs.len() * row_work, outputs }
