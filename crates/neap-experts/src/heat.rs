@@ -32,6 +32,11 @@ impl Heat {
         }
     }
 
+    /// The lasting average alone.
+    pub fn lasting(&self, id: ExpertId) -> f32 {
+        self.layers[id.layer][id.expert][1]
+    }
+
     /// From 0 to 1.
     pub fn of(&self, id: ExpertId) -> f32 {
         let [recent, lasting] = self.layers[id.layer][id.expert];

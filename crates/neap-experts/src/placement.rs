@@ -22,6 +22,8 @@ pub struct Phase {
 pub struct Decision {
     /// The copies to start, in this order. Their slots are now loading.
     pub moves: Vec<Move>,
+    /// The experts, of any layer, that gave up those slots.
+    pub demoted: Vec<ExpertId>,
     /// The chosen experts that are on the device, and their slots, which are now pinned.
     pub ready: Vec<(usize, usize)>,
     /// The chosen experts that the CPU runs.
@@ -94,21 +96,30 @@ impl Placement {
         self.may_move = phases.iter().any(|phase| phase.refresh.unwrap_or_else(|| is_due(phase)));
     }
 
-    /// Decides for a layer in which `counts` rows chose each expert. The device has finished with the layer before.
-    pub fn route(&mut self, layer: usize, counts: &[u32], costs: &Costs, counters: &mut Counters) -> Decision {
+    /// Decides for a layer in which `counts` rows chose each expert, and whose `unread` experts aren't in RAM. The
+    /// device has finished with the layer before.
+    pub fn route(
+        &mut self,
+        layer: usize,
+        counts: &[u32],
+        unread: &[usize],
+        costs: &Costs,
+        counters: &mut Counters,
+    ) -> Decision {
         self.release();
         self.heat.observe(layer, counts);
         let (expert_bytes, Self { slots, heat, .. }) = (self.layout.layers[layer].bytes, &*self);
         let (cap, may_move, backlog) = (self.cap, self.may_move, self.backlog);
-        let situation = Situation { layer, counts, expert_bytes, slots, heat, cap, may_move, costs, backlog };
+        let situation = Situation { layer, counts, unread, expert_bytes, slots, heat, cap, may_move, costs, backlog };
         let mut decision = Decision { moves: self.policy.moves(&situation), ..Decision::default() };
 
         let mut awaited = vec![false; counts.len()];
         for &Move { expert, slot, awaited: is_awaited } in &decision.moves {
-            counters.demotions += u64::from(self.slots.begin_load(ExpertId { layer, expert }, slot).is_some());
+            decision.demoted.extend(self.slots.begin_load(ExpertId { layer, expert }, slot));
             self.backlog += expert_bytes;
             awaited[expert] = is_awaited;
         }
+        counters.demotions += decision.demoted.len() as u64;
         for (expert, &rows) in counts.iter().enumerate().filter(|(_, rows)| **rows > 0) {
             let slot = self.slots.pin(ExpertId { layer, expert });
             counters.count(slot.is_some() || awaited[expert], rows);

@@ -102,7 +102,7 @@ pub struct Plan {
     pub gpu: Option<Tier>,
     /// The host's memory.
     pub ram: Tier,
-    /// The experts that are in neither at any one time.
+    /// The experts that the two have no room for.
     pub file_bytes: u64,
     /// What a user should be told, such as that an option has no effect.
     pub notices: Vec<String>,
@@ -189,9 +189,11 @@ impl Plan {
         if away > 0 && needs.is_on_disk && (holds_twice || self.ram.total() > self.ram.budget) {
             self.ram.experts = 0;
             let room = self.ram.budget.saturating_sub(spared).saturating_sub(self.ram.total());
-            let slots = fitting(room, self.ram_bytes_per_slot).clamp(1, away);
+            // With memory of its own, a device's experts may stay in RAM too, to be there when they are demoted.
+            let most = if self.shares_ram { away } else { self.experts_per_layer };
+            let slots = fitting(room, self.ram_bytes_per_slot).clamp(1, most);
             (self.ram_experts_per_layer, self.ram.experts) = (Some(slots), self.ram_bytes_per_slot * slots as u64);
-            self.file_bytes = file_slot_bytes * (away - slots) as u64;
+            self.file_bytes = file_slot_bytes * away.saturating_sub(slots) as u64;
         }
         match (options.ram_budget, self.ram.check("the available RAM")) {
             (Some(_), _) => self.ram.check("ram_budget")?,

@@ -101,7 +101,10 @@ pub fn simulate(trace: &[TracePass], hardware: &Hardware, scenario: &Scenario) -
         disk_free: 0.0,
         copies: VecDeque::new(),
     };
-    let Ok(()) = run.placement.fill(|_, _| Ok::<_, Infallible>(()));
+    let Ok(()) = run.placement.fill(|id, _| {
+        run.ram.iter_mut().for_each(|ram| ram.set_on_device(id, true));
+        Ok::<_, Infallible>(())
+    });
     for pass in trace {
         run.placement.begin_pass(&[pass.phase()]);
         for (layer, rows) in pass.experts.iter().enumerate() {
@@ -128,25 +131,28 @@ impl Run<'_> {
     fn layer(&mut self, layer: usize, counts: &[u32]) {
         while let Some((_, slot)) = self.copies.pop_front_if(|(landing, _)| *landing <= self.now) {
             let id = self.placement.land(slot, true, &mut self.counters);
-            self.ram.iter_mut().for_each(|ram| ram.forget(id));
+            self.ram.iter_mut().for_each(|ram| ram.set_on_device(id, true));
         }
         let (costs, bytes) = (self.hardware.costs(), self.hardware.expert_bytes);
-        let decision = self.placement.route(layer, counts, &costs, &mut self.counters);
+        let unread = self.ram.as_mut().map(|ram| ram.observe(layer, counts)).unwrap_or_default();
+        let decision = self.placement.route(layer, counts, &unread, &costs, &mut self.counters);
         let [ready, arriving, host] = decision.work(counts, bytes);
+        if let Some(ram) = &mut self.ram {
+            decision.demoted.iter().for_each(|&id| ram.set_on_device(id, false));
+        }
+        let read = self.read_missing(layer, &decision.host, counts);
         let mut arrived = self.now;
         for promotion in &decision.moves {
-            let id = ExpertId { layer, expert: promotion.expert };
-            let read =
-                if self.ram.as_ref().is_some_and(|ram| ram.slots.ready(id).is_none()) { self.read() } else { 0.0 };
-            let start = self.copies.back().map_or(self.now, |last| last.0).max(read);
+            let in_ram =
+                self.fetch(ExpertId { layer, expert: promotion.expert }).or(read.filter(|_| !promotion.awaited));
+            let start = self.copies.back().map_or(self.now, |last| last.0).max(in_ram.unwrap_or(0.0));
             let landing = start + bytes as f64 * costs.copy_per_byte;
             self.copies.push_back((landing, promotion.slot));
             if promotion.awaited || !self.overlap {
                 arrived = landing;
             }
         }
-        let read =
-            self.read_missing(layer, &decision.host, counts).map(|read| read + costs.cpu.time(Work::new(bytes, 1)));
+        let read = read.map(|read| read + costs.cpu.time(Work::new(bytes, 1)));
         let (cpu, gpu) = (costs.cpu.time(host).max(read.map_or(0.0, |read| read - self.now)), costs.gpu.time(ready));
         self.now = if self.overlap { arrived.max(self.now + cpu.max(gpu)) } else { arrived + cpu + gpu };
         self.now += costs.gpu.time(arriving);
@@ -165,6 +171,14 @@ impl Run<'_> {
         }
         self.counters.ram_misses += misses as u64;
         (0..misses).map(|_| self.read()).reduce(f64::max)
+    }
+
+    /// Reads an expert for the device unless it is in RAM, and returns when it lands.
+    fn fetch(&mut self, id: ExpertId) -> Option<f64> {
+        let ram = self.ram.as_mut().filter(|ram| ram.slots.ready(id).is_none())?;
+        let slot = ram.begin_load(id)?;
+        ram.slots.finish_load(slot, true);
+        Some(self.read())
     }
 
     fn read(&mut self) -> f64 {

@@ -24,14 +24,14 @@ const IDLE_READS: usize = 2;
 pub(crate) struct FileTier {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
-    /// For an expert on its way from the file to the device.
-    transit: Mutex<Buffer>,
 }
 
 struct Shared {
     reader: Reader,
     state: Mutex<State>,
+    /// A reading thread may have work.
     readable: Condvar,
+    /// A read has ended, or a slot can be spared.
     landed: Condvar,
 }
 
@@ -65,8 +65,7 @@ impl FileTier {
             State { residents, buffers, reading: 0, failure: None, counters: Counters::default(), closing: false };
         let (reader, state) = (Reader::open(experts, locate)?, Mutex::new(state));
         let shared = Arc::new(Shared { reader, state, readable: Condvar::new(), landed: Condvar::new() });
-        let transit = Mutex::new(Buffer::new(layout.layers.iter().map(|layer| layer.ram_bytes).max().unwrap_or(0))?);
-        let mut tier = Self { shared, threads: Vec::new(), transit };
+        let mut tier = Self { shared, threads: Vec::new() };
         for index in 0..READERS {
             let shared = Arc::clone(&tier.shared);
             let thread = thread::Builder::new().name(format!("neap-read-{index}")).spawn(move || shared.read_on());
@@ -94,6 +93,7 @@ impl FileTier {
             ready = loop {
                 if let Some(error) = state.failure.take() {
                     state.residents.abandon();
+                    shared.landed.notify_all();
                     return Err(error);
                 }
                 match state.residents.take_ready() {
@@ -106,26 +106,28 @@ impl FileTier {
         }
     }
 
-    /// Shows `read` one expert, from RAM if it is there, and without keeping it if not.
+    /// Shows `read` one expert. It goes through a slot, so that one read serves the CPU too and outlasts a demotion.
     pub fn with_expert<T>(&self, id: ExpertId, read: impl FnOnce(&Mlp) -> neap_ir::Result<T>) -> neap_ir::Result<T> {
         let shared = &*self.shared;
         let mut state = lock(&shared.state);
-        if let Some(slot) = state.residents.slots.pin(id) {
-            return read(&shared.view(state, id.layer, &[(id.expert, slot)]).experts[0]);
+        loop {
+            if let Some(slot) = state.residents.slots.pin(id) {
+                return read(&shared.view(state, id.layer, &[(id.expert, slot)]).experts[0]);
+            }
+            let is_coming = state.residents.slots.holding(id).is_some();
+            if let Some(slot) = if is_coming { None } else { state.residents.begin_load(id) } {
+                let outcome;
+                (state, outcome) = shared.load(state, id, slot);
+                outcome.inspect_err(|_| shared.readable.notify_all())?;
+            } else {
+                state = shared.landed.wait(state).unwrap_or_else(PoisonError::into_inner);
+            }
         }
-        drop(state);
-        let mut buffer = lock(&self.transit);
-        let bytes = shared.reader.read(id, &mut buffer)?;
-        lock(&shared.state).counters.file_bytes_read += bytes;
-        read(&shared.reader.view(id, &buffer))
     }
 
-    pub fn forget(&self, id: ExpertId) {
-        lock(&self.shared.state).residents.forget(id);
-    }
-
-    pub fn masks(&self) -> Vec<Vec<bool>> {
-        lock(&self.shared.state).residents.slots.masks()
+    /// Shows `change` the bookkeeping.
+    pub fn with_residents<T>(&self, change: impl FnOnce(&mut Residents) -> T) -> T {
+        change(&mut lock(&self.shared.state).residents)
     }
 
     pub fn take_counters(&self) -> Counters {
@@ -154,25 +156,35 @@ impl Shared {
                 state = self.readable.wait(state).unwrap_or_else(PoisonError::into_inner);
                 continue;
             };
-            let mut buffer = state.buffers[slot].take().expect("one thread loads a slot");
-            state.reading += 1;
-            drop(state);
-            let read = self.reader.read(id, &mut buffer);
-
-            state = lock(&self.state);
-            state.reading -= 1;
-            state.buffers[slot] = Some(buffer);
-            state.residents.slots.finish_load(slot, read.is_ok());
-            match read {
-                Ok(bytes) => {
-                    state.counters.file_bytes_read += bytes;
-                    state.counters.prefetches += u64::from(is_guess);
-                }
-                Err(error) if state.residents.is_wanted(id) => state.failure = Some(error),
-                Err(_) => {}
-            }
-            self.landed.notify_all();
+            let outcome;
+            (state, outcome) = self.load(state, id, slot);
+            state.counters.prefetches += u64::from(is_guess && outcome.is_ok());
         }
+    }
+
+    /// Reads `id` into the slot that it is loading in, without holding the lock meanwhile.
+    fn load<'a>(
+        &'a self,
+        mut state: MutexGuard<'a, State>,
+        id: ExpertId,
+        slot: usize,
+    ) -> (MutexGuard<'a, State>, neap_ir::Result<()>) {
+        let mut buffer = state.buffers[slot].take().expect("one thread loads a slot");
+        state.reading += 1;
+        drop(state);
+        let read = self.reader.read(id, &mut buffer);
+
+        state = lock(&self.state);
+        state.reading -= 1;
+        state.buffers[slot] = Some(buffer);
+        state.residents.slots.finish_load(slot, read.is_ok());
+        match &read {
+            Ok(bytes) => state.counters.file_bytes_read += bytes,
+            Err(error) if state.residents.is_wanted(id) => state.failure = Some(error.clone()),
+            Err(_) => {}
+        }
+        self.landed.notify_all();
+        (state, read.map(drop))
     }
 }
 
@@ -181,6 +193,7 @@ impl Drop for Pinned<'_> {
         self.experts.clear();
         let mut state = lock(&self.shared.state);
         self.slots.iter().for_each(|&slot| state.residents.slots.unpin(slot));
+        self.shared.landed.notify_all();
         if !state.residents.is_done() {
             self.shared.readable.notify_all();
         }

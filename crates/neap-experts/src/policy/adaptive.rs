@@ -30,7 +30,7 @@ impl Load {
 }
 
 pub(super) fn moves(situation: &Situation<'_>) -> Vec<Move> {
-    let &Situation { counts, expert_bytes, slots, heat, costs, backlog, .. } = situation;
+    let &Situation { counts, unread, expert_bytes, slots, heat, costs, backlog, .. } = situation;
     let work = |expert: usize| Work::new(expert_bytes, counts[expert]);
     let is_ready = |expert: &usize| slots.ready(situation.id(*expert)).is_some();
     let mut load = Load {
@@ -48,24 +48,30 @@ pub(super) fn moves(situation: &Situation<'_>) -> Vec<Move> {
     let worth = |id: ExpertId| saved_per_use * expected_uses(heat.of(id));
     let mut moves: Vec<Move> = Vec::new();
     let mut idle = None;
-    for (&expert, (slot, leaving)) in missing.iter().zip(coldest_slots(situation, missing.len())) {
+    let coldest = coldest_slots(situation, missing.len());
+    for expert in missing {
+        let Some(&(slot, leaving)) = coldest.get(moves.len()) else { break };
         let gain = worth(situation.id(expert)) - leaving.map_or(0.0, worth);
         let queued = load.queued + expert_bytes;
         let streaming = Load { streamed: load.streamed + work(expert), host: load.host - work(expert), queued, ..load };
         // Evicting a better expert costs at most the copy that brings it back.
-        let awaited = idle.is_none() && load.time(costs) - streaming.time(costs) > (-gain).clamp(0.0, copy);
+        let is_sooner = idle.is_none() && load.time(costs) - streaming.time(costs) > (-gain).clamp(0.0, copy);
+        // The CPU would wait for the file too, and in every step if RAM has no room to keep the expert. The gain has to
+        // cover this copy, and the one that may bring the leaving expert back.
+        let awaited = is_sooner || unread.contains(&expert) && gain > 2.0 * copy;
         if awaited {
             load = streaming;
         } else {
             let idle = *idle.get_or_insert_with(|| load.time(costs) - costs.gpu.time(load.resident + load.streamed));
             // A copy that starts in idle time may run over, or one that is longer than a layer could never be made.
             if gain <= copy || load.queued as f64 * costs.copy_per_byte >= idle {
-                break;
+                continue;
             }
             load.queued = queued;
         }
         moves.push(Move { expert, slot, awaited });
     }
+    moves.sort_by_key(|promotion| !promotion.awaited);
     moves
 }
 

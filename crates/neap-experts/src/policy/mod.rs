@@ -39,6 +39,8 @@ pub(crate) struct Situation<'a> {
     pub layer: usize,
     /// The rows that chose each expert.
     pub counts: &'a [u32],
+    /// The chosen experts that would have to be read from the file, wherever they run.
+    pub unread: &'a [usize],
     pub expert_bytes: u64,
     pub slots: &'a Slots,
     pub heat: &'a Heat,

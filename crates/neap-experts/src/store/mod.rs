@@ -126,7 +126,7 @@ impl ExpertStore {
         };
         let ram = match &*self.host {
             Host::Mapped(_) => every(self.plan.ram.experts > 0),
-            Host::File(file) => file.masks(),
+            Host::File(file) => file.with_residents(|ram| ram.slots.masks()),
         };
         Residency { gpu, ram }
     }
@@ -153,9 +153,7 @@ impl ExpertStore {
         _ = neap_ir::ExpertPool::await_copies(self);
         let mut state = lock(&self.state);
         let mut counters = std::mem::take(&mut state.pass);
-        if let Host::File(file) = &*self.host {
-            counters.merge(&file.take_counters());
-        }
+        counters.merge(&self.host.file().map(FileTier::take_counters).unwrap_or_default());
         if counters.promotions == 0 && self.plan.is_split() {
             state.costs.copy_per_byte *= COPY_DOUBT;
         }

@@ -31,6 +31,13 @@ pub(super) struct Landed {
 }
 
 impl Host {
+    pub fn file(&self) -> Option<&FileTier> {
+        match self {
+            Self::Mapped(_) => None,
+            Self::File(file) => Some(file),
+        }
+    }
+
     pub fn copy(&self, loader: &mut dyn SlotLoader, job: Job) -> Result<Duration> {
         let started = Instant::now();
         let mut load = |expert: &Mlp| loader.load(job.class, job.class_slot, expert);

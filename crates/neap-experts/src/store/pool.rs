@@ -7,6 +7,7 @@ use neap_ir::{Error, ExpertPool, LayerRouting, Measured, Pair, Result, SlotClass
 
 use super::mover::{Host, Job, Landed, Mover};
 use super::{ExpertStore, State, lock};
+use crate::file::{FileTier, Residents};
 use crate::{ExpertId, Slots, Work, costs, trace};
 
 impl ExpertStore {
@@ -19,25 +20,35 @@ impl ExpertStore {
         let id = state.placement.land(slot, time.is_ok(), &mut state.pass);
         let time = time?;
         state.pass.experts_move_time += time;
-        self.learn_copy(&mut state.costs, id, time);
-        if let Host::File(file) = &*self.host {
-            file.forget(id);
-        }
+        self.note_copy(&mut state.costs, id, time);
         Ok(())
     }
 
-    fn learn_copy(&self, costs: &mut costs::Costs, id: ExpertId, time: Duration) {
+    fn note_copy(&self, costs: &mut costs::Costs, id: ExpertId, time: Duration) {
         costs::learn(&mut costs.copy_per_byte, time.as_secs_f64() / self.layout.layers[id.layer].bytes as f64);
+        self.with_ram(|ram| {
+            ram.set_on_device(id, true);
+            if self.plan.shares_ram {
+                ram.forget(id);
+            }
+        });
     }
 
-    /// Adds the routing to the trace, and counts each expert's rows.
-    fn take_in(&self, state: &mut State, routing: LayerRouting<'_>) -> Vec<u32> {
+    /// Shows `change` the file tier's bookkeeping, if there is one.
+    fn with_ram<T: Default>(&self, change: impl FnOnce(&mut Residents) -> T) -> T {
+        self.host.file().map(|file| file.with_residents(change)).unwrap_or_default()
+    }
+
+    /// Notes the routing. Returns each expert's rows, and the chosen experts that aren't in RAM.
+    fn take_in(&self, state: &mut State, routing: LayerRouting<'_>) -> (Vec<u32>, Vec<usize>) {
         if let Some((_, pass)) = &mut state.trace {
             let rows = routing.choices.chunks(routing.top_k.max(1));
             pass.experts.resize(routing.layer, Vec::new());
             pass.experts.push(rows.map(|row| row.iter().map(|choice| choice.expert).collect()).collect());
         }
-        trace::counts(self.layout.experts, routing.choices.iter().map(|choice| choice.expert))
+        let counts = trace::counts(self.layout.experts, routing.choices.iter().map(|choice| choice.expert));
+        let unread = self.with_ram(|ram| ram.observe(routing.layer, &counts));
+        (counts, unread)
     }
 }
 
@@ -69,16 +80,18 @@ impl ExpertPool for ExpertStore {
         let slots = placement.slots().clone();
         placement.fill(|id, slot| {
             let time = self.host.copy(loader.as_mut(), self.job(&slots, id, slot))?;
-            self.learn_copy(costs, id, time);
+            self.note_copy(costs, id, time);
             Ok(())
         })?;
+        // Loading is no part of the first pass.
+        self.host.file().map(FileTier::take_counters);
         *mover = Some(Mover::start(Arc::clone(&self.host), loader)?);
         Ok(())
     }
 
     fn observe(&self, routing: LayerRouting<'_>) {
         let mut state = lock(&self.state);
-        let counts = self.take_in(&mut state, routing);
+        let (counts, _) = self.take_in(&mut state, routing);
         counts.into_iter().for_each(|rows| state.pass.count(self.plan.gpu.is_some(), rows));
     }
 
@@ -87,8 +100,9 @@ impl ExpertPool for ExpertStore {
         let mover = mover.as_ref().ok_or_else(|| Error::Device("no device is attached to the expert store".into()))?;
         let state = &mut *lock(&self.state);
         mover.landed().try_for_each(|landed| self.land(state, landed))?;
-        let counts = self.take_in(state, routing);
-        let decision = state.placement.route(layer, &counts, &state.costs, &mut state.pass);
+        let (counts, unread) = self.take_in(state, routing);
+        let decision = state.placement.route(layer, &counts, &unread, &state.costs, &mut state.pass);
+        self.with_ram(|ram| decision.demoted.iter().for_each(|&id| ram.set_on_device(id, false)));
         let slots = state.placement.slots();
         for promotion in &decision.moves {
             mover.send(self.job(slots, ExpertId { layer, expert: promotion.expert }, promotion.slot))?;

@@ -25,7 +25,7 @@ fn tide(jump_steps: usize) -> (Vec<Vec<usize>>, Counters) {
     ];
     let step = |(block, step, counts): (usize, usize, [u32; 6])| {
         placement.begin_pass(&[Phase { block, step, ..Phase::default() }]);
-        for (_, slot) in placement.route(0, &counts, &Hardware::default().costs(), &mut counters).arriving() {
+        for (_, slot) in placement.route(0, &counts, &[], &Hardware::default().costs(), &mut counters).arriving() {
             placement.land(slot, true, &mut counters);
         }
         (0..6).filter(|&expert| placement.slots().masks()[0][expert]).collect()
@@ -86,6 +86,70 @@ fn adaptive_streams_a_prefill_through_fewer_slots_than_it_has_experts() {
     assert!(adaptive.counters.gpu_calls > 2 * 8 * 16 && adaptive.step_seconds < fixed.step_seconds / 2.0);
 }
 
+/// Four layers of mini, routed by the recipe of `tools/routing.py`.
+fn drifting_trace(carry: f32) -> Vec<TracePass> {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut normals = |count: usize| -> Vec<f32> {
+        let mut one = || (-2.0 * (1.0 - random.f32()).ln()).sqrt() * (std::f32::consts::TAU * random.f32()).cos();
+        (0..count).map(|_| one()).collect()
+    };
+    let mut trace =
+        Vec::from_iter((0..144).map(|at| TracePass { block: at / 12, step: at % 12, ..TracePass::default() }));
+    for _ in 0..4 {
+        let (popularity, mut topic) = (normals(256), normals(256));
+        for block in trace.chunks_mut(12) {
+            topic
+                .iter_mut()
+                .zip(normals(256))
+                .for_each(|(old, new)| *old = carry * *old + (1.0 - carry * carry).sqrt() * new);
+            let tokens = [normals(32 * 256), normals(32 * 256)];
+            for pass in block {
+                let row = |row: usize| {
+                    let (token, jitter) = (&tokens[usize::from(pass.step > row % 12)][256 * row..], normals(256));
+                    let rank =
+                        |e: usize| (0.6 * popularity[e] + 0.8 * (topic[e] + token[e]) + 0.1 * jitter[e], e as u32);
+                    let mut ranks = Vec::from_iter((0..256).map(rank));
+                    ranks.select_nth_unstable_by(8, |a, b| b.0.total_cmp(&a.0)).0.iter().map(|rank| rank.1).collect()
+                };
+                let rows = (0..32).map(row).collect();
+                pass.experts.push(rows);
+            }
+        }
+    }
+    trace
+}
+
+#[test]
+fn adaptive_beats_tide_at_its_best_interval_even_if_that_overlaps_its_work() {
+    let hardware = Hardware { dense_bytes: 0.49e9 * 4.0 / 19.0, ..Hardware::default() };
+    for carry in [0.3, 0.8] {
+        let trace = drifting_trace(carry);
+        for gpu_experts in [16, 64, 128] {
+            let time = |policy, jump_steps| {
+                let options = Options { policy: Some(policy), jump_steps, ..Options::default() };
+                let scenario = Scenario { experts: 256, gpu_experts, ram_experts: None, options, overlap: true };
+                simulate(&trace, &hardware, &scenario).unwrap().step_seconds
+            };
+            let tide = [1, 2, 3, 4, 6, 12].map(|steps| time(Policy::Tide, Some(steps)));
+            let share = time(Policy::Adaptive, None) / tide.into_iter().fold(f64::INFINITY, f64::min);
+            assert!(share < if gpu_experts == 64 { 0.8 } else { 1.0 }, "{share} with {gpu_experts} and {carry}");
+        }
+    }
+}
+
+#[test]
+fn adaptive_gains_over_a_file_tier_that_is_large_or_tiny() {
+    let trace = drifting_trace(0.8);
+    for (gpu_experts, in_ram) in [(37, 113), (120, 1)] {
+        let [adaptive, tide, fixed] = Policy::ALL.map(|policy| {
+            let options = Options { policy: Some(policy), ..Options::default() };
+            let scenario = Scenario { experts: 256, gpu_experts, ram_experts: Some(in_ram), options, overlap: true };
+            simulate(&trace, &Hardware::default(), &scenario).unwrap().step_seconds
+        });
+        assert!(adaptive < tide.min(fixed), "{adaptive}, {tide} and {fixed} with {gpu_experts} and {in_ram}");
+    }
+}
+
 #[test]
 fn the_simulator_adds_up_its_stated_speeds() {
     let trace = [TracePass { experts: vec![vec![vec![0, 1, 62, 63]]], ..TracePass::default() }];
@@ -122,7 +186,8 @@ proptest! {
             let layer = at % 3;
             placement.begin_pass(&[Phase { block: at / 12, step: at / 3 % 4, ..Phase::default() }]);
             let counts: Vec<u32> = (0..12).map(|_| random.u32(..60).saturating_sub(30)).collect();
-            let decision = placement.route(layer, &counts, &Hardware::default().costs(), &mut counters);
+            let unread = Vec::from_iter((0..12).filter(|_| random.u8(..4) == 0));
+            let decision = placement.route(layer, &counts, &unread, &Hardware::default().costs(), &mut counters);
             pairs += u64::from(counts.iter().sum::<u32>());
 
             let slots = placement.slots();

@@ -48,6 +48,10 @@ impl SlotLoader for Device {
 
 impl Rig {
     fn new(policy: Policy, on_device: usize, in_ram: u64) -> Self {
+        Self::on(false, policy, on_device, in_ram)
+    }
+
+    fn on(shares_ram: bool, policy: Policy, on_device: usize, in_ram: u64) -> Self {
         let mut contents = vec![0; HEADER + LAYERS * EXPERTS * 3 * MATRIX_BYTES];
         fastrand::Rng::with_seed(1).fill(&mut contents);
         let (contents, file) = (Bytes::from(contents), tempfile::NamedTempFile::new().unwrap());
@@ -74,9 +78,9 @@ impl Rig {
         let layout = Layout::of(&graph, |expert| expert.bytes() as u64).unwrap();
         let slot_bytes = LAYERS as u64 * layout.layers[0].ram_bytes;
         let vram_budget = Some((on_device * LAYERS * 3 * MATRIX_BYTES) as u64);
-        let options =
-            Options { policy: Some(policy), vram_budget, ram_budget: Some(in_ram * slot_bytes), ..Options::default() };
-        let device = Some(DeviceMemory { total: 1 << 30, free: 1 << 30, shares_ram: false });
+        let ram_budget = Some(in_ram * slot_bytes + vram_budget.filter(|_| shares_ram).unwrap_or(0));
+        let options = Options { policy: Some(policy), vram_budget, ram_budget, ..Options::default() };
+        let device = Some(DeviceMemory { total: 1 << 30, free: 1 << 30, shares_ram });
         let plan =
             Plan::new(&Needs::new(layout.clone()), &Machine { ram_available: 1 << 30, device }, &options).unwrap();
         let (path, start) = (file.path(), contents.as_ptr().addr());
@@ -160,6 +164,39 @@ fn experts_that_fit_are_read_once() {
     assert_eq!((stats.ram_misses, stats.cpu_calls, stats.file_bytes_read), (9, 27, 27 * MATRIX_BYTES as u64));
 }
 
+#[test]
+fn an_expert_that_comes_and_goes_on_the_device_is_read_once() {
+    let rig = Rig::new(Policy::Tide, 1, 4);
+    for expert in [5, 9, 5, 9, 5] {
+        rig.store.begin_pass(&[Phase::default()]);
+        (0..LAYERS).for_each(|layer| rig.layer(layer, &[Choice { expert, weight: 1.0 }]).unwrap());
+        rig.store.end_pass().unwrap();
+    }
+    let stats = rig.store.stats();
+    assert_eq!((stats.promotions, stats.file_bytes_read), (15, 18 * MATRIX_BYTES as u64));
+}
+
+#[test]
+fn memory_that_the_device_shares_holds_no_expert_twice() {
+    let (rig, mut random) = (Rig::on(true, Policy::Tide, 4, 8), fastrand::Rng::with_seed(1));
+    for _ in 0..4 {
+        rig.pass(&mut random).unwrap();
+        let residency = rig.store.residency();
+        let (gpu, ram) = (residency.gpu.concat(), residency.ram.concat());
+        assert!(gpu.contains(&true) && ram.contains(&true));
+        assert!(!gpu.iter().zip(ram).any(|(&on_gpu, in_ram)| on_gpu && in_ram));
+    }
+}
+
+#[test]
+fn a_failed_read_for_the_device_fails_its_pass_and_no_later_one() {
+    let (rig, mut random) = (Rig::new(Policy::Tide, 15, 1), fastrand::Rng::with_seed(1));
+    fs::write(rig.file.path(), "").unwrap();
+    assert!(matches!(rig.pass(&mut random), Err(Error::File(reason)) if reason.contains("truncated")));
+    fs::write(rig.file.path(), &rig.contents).unwrap();
+    (0..3).for_each(|_| rig.pass(&mut random).unwrap());
+}
+
 proptest! {
     #![proptest_config(crate::seeded(24))]
 
@@ -168,9 +205,10 @@ proptest! {
         policy in proptest::sample::select(&Policy::ALL[..]),
         on_device in 0..6_usize,
         in_ram in proptest::sample::select(&[1_u64, 2, 5, 16][..]),
+        shares_ram: bool,
         seed: u64,
     ) {
-        let (rig, mut random) = (Rig::new(policy, on_device, in_ram), fastrand::Rng::with_seed(seed));
+        let (rig, mut random) = (Rig::on(shares_ram, policy, on_device, in_ram), fastrand::Rng::with_seed(seed));
         for _ in 0..8 {
             rig.pass(&mut random).unwrap();
             let residency = rig.store.residency();
