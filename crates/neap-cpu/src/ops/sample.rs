@@ -9,6 +9,9 @@ use crate::isa::{InstructionSet, with_floats};
 use crate::simd::Floats;
 use crate::simd::math::{exp, load_padded, store_partial};
 
+/// How often the range of logits in which top-p cuts is halved, by sums alone, before those left are ranked.
+const HALVINGS: usize = 6;
+
 #[derive(Clone, Copy)]
 struct Candidate {
     logit: f32,
@@ -35,6 +38,18 @@ impl Space {
     pub(crate) fn bytes(&self) -> usize {
         self.masses.capacity() * size_of::<f32>() + self.candidates.capacity() * size_of::<Candidate>()
     }
+
+    #[inline(always)]
+    fn sum_runs<S: Floats>(&mut self, s: S) {
+        self.run_masses.clear();
+        for run in self.masses.chunks(RUN) {
+            let mut sum = s.splat(0.0);
+            for masses in run.chunks(S::LANES) {
+                sum = s.add(sum, load_padded(s, masses, 0.0));
+            }
+            self.run_masses.push(s.sum_lanes(sum));
+        }
+    }
 }
 
 /// A row whose logits are all below +∞, and whose best allowed one is finite.
@@ -47,8 +62,10 @@ pub(super) struct Row<'a> {
 
 impl Row<'_> {
     pub(super) fn draw(&self, isa: InstructionSet, sampling: Sampling, space: &mut Space) -> Picked {
-        with_floats!(isa, |s| self.weigh(s, sampling.temperature, space));
-        let lowest_kept = self.filter(sampling, space);
+        let lowest_kept = with_floats!(isa, |s| {
+            self.weigh(s, sampling.temperature, space);
+            self.filter(s, sampling, space)
+        });
         let total: f64 = space.run_masses.iter().copied().map(f64::from).sum();
         let mut remaining = f64::from(sampling.random) * total;
         let run = first_past(&space.run_masses, &mut remaining);
@@ -80,25 +97,37 @@ impl Row<'_> {
             store_partial(s, exp(s, s.div(below_best, s.splat(temperature))), masses);
         }
         self.excluded().for_each(|id| space.masses[id] = 0.0);
-        space.run_masses.clear();
-        for run in space.masses.chunks(RUN) {
-            let mut sum = s.splat(0.0);
-            for masses in run.chunks(S::LANES) {
-                sum = s.add(sum, load_padded(s, masses, 0.0));
+        space.sum_runs(s);
+    }
+
+    /// The mass of the ids whose logits are at least `floor`.
+    #[inline(always)]
+    fn mass_from<S: Floats>(&self, s: S, floor: f32, masses: &[f32]) -> f64 {
+        let mut total = 0.0;
+        for ((run, logits), masses) in self.runs.iter().zip(self.logits.chunks(RUN)).zip(masses.chunks(RUN)) {
+            if run.best >= floor {
+                let mut sum = s.splat(0.0);
+                for (logits, masses) in logits.chunks(S::LANES).zip(masses.chunks(S::LANES)) {
+                    let (logits, masses) = (load_padded(s, logits, 0.0), load_padded(s, masses, 0.0));
+                    sum = s.add(sum, s.if_less(logits, s.splat(floor), s.splat(0.0), masses));
+                }
+                total += f64::from(s.sum_lanes(sum));
             }
-            space.run_masses.push(s.sum_lanes(sum));
         }
+        total
     }
 
     /// Applies top-k and top-p to the masses. Returns the lowest logit kept, or -∞ if nothing was dropped.
-    fn filter(&self, sampling: Sampling, space: &mut Space) -> f32 {
+    #[inline(always)]
+    fn filter<S: Floats>(&self, s: S, sampling: Sampling, space: &mut Space) -> f32 {
         let Space { masses, run_masses, candidates, run_bests } = space;
         let allowed = self.logits.len() - self.excluded().count();
         let top_k = sampling.top_k.map(|top_k| top_k as usize).filter(|&top_k| top_k < allowed);
         let top_p = sampling.top_p.map(f64::from).filter(|&top_p| top_p < 1.0);
         let mut total: f64 = run_masses.iter().copied().map(f64::from).sum();
 
-        // A cheap bound rules most ids out before any are ranked.
+        // Only logits from `floor` up to `ceiling` are ranked. Lower ones are out, and higher ones are in.
+        let (mut ceiling, mut certain_mass) = (f32::INFINITY, 0.0);
         let floor = match (top_k, top_p) {
             (None, None) => return f32::NEG_INFINITY,
             (Some(top_k), _) if top_k > self.runs.len() => f32::NEG_INFINITY,
@@ -110,13 +139,22 @@ impl Row<'_> {
             (None, Some(top_p)) => {
                 // Ids below this mass can't add up to the share that top-p drops.
                 let negligible = 0.5 * (1.0 - top_p) * total / allowed as f64;
-                (self.whole.best + sampling.temperature * negligible.ln() as f32).next_down()
+                let mut floor = (self.whole.best + sampling.temperature * negligible.ln() as f32).next_down();
+                for _ in 0..HALVINGS {
+                    let middle = floor.midpoint(ceiling.min(self.whole.best));
+                    match self.mass_from(s, middle, masses) {
+                        mass if mass <= top_p * total => (ceiling, certain_mass) = (middle, mass),
+                        _ => floor = middle,
+                    }
+                }
+                floor
             }
         };
         candidates.clear();
         for (run, logits) in self.logits.chunks(RUN).enumerate().filter(|&(run, _)| self.runs[run].best >= floor) {
             let all = (run as u32 * RUN as u32..).zip(logits).map(|(id, &logit)| Candidate { logit, id });
-            candidates.extend(all.filter(|candidate| candidate.logit >= floor && self.pick.allows(candidate.id)));
+            candidates
+                .extend(all.filter(|one| (one.logit >= floor) & (one.logit < ceiling) && self.pick.allows(one.id)));
         }
 
         let mass = |some: &[Candidate]| some.iter().map(|one| f64::from(masses[one.id as usize])).sum::<f64>();
@@ -127,7 +165,7 @@ impl Row<'_> {
         }
         if let Some(top_p) = top_p {
             // Halves the undecided ones. The first `kept` are in, and those from `end` on are out.
-            let (mut kept, mut end, mut room) = (0, candidates.len(), top_p * total);
+            let (mut kept, mut end, mut room) = (0, candidates.len(), top_p * total - certain_mass);
             while kept < end {
                 let middle = (end - kept) / 2;
                 let (better, pivot, _) = candidates[kept..end].select_nth_unstable_by(middle, Candidate::rank);
@@ -141,19 +179,23 @@ impl Row<'_> {
             candidates.truncate(kept);
         }
 
-        let mut lowest = f32::INFINITY;
-        run_masses.fill(0.0);
+        let mut lowest = ceiling;
         for Candidate { logit, id } in candidates.iter_mut() {
             lowest = lowest.min(*logit);
             // The logit's place carries the mass across the clearing of the others.
             *logit = masses[*id as usize];
         }
-        masses.fill(0.0);
+        let mut kept = candidates.len();
+        for (mass, &logit) in masses.iter_mut().zip(self.logits) {
+            *mass = if logit >= ceiling { *mass } else { 0.0 };
+            kept += usize::from(logit >= ceiling);
+        }
+        kept -= self.excluded().filter(|&id| self.logits[id] >= ceiling).count();
         for &Candidate { logit: mass, id } in candidates.iter() {
             masses[id as usize] = mass;
-            run_masses[id as usize / RUN] += mass;
         }
-        if candidates.len() < allowed { lowest } else { f32::NEG_INFINITY }
+        space.sum_runs(s);
+        if kept < allowed { lowest } else { f32::NEG_INFINITY }
     }
 }
 
