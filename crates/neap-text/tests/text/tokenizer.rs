@@ -100,6 +100,26 @@ fn gguf_token_types_mark_control_tokens_and_padding() {
     assert!(error.to_string().contains("1 token types for 2 tokens"));
 }
 
+#[test]
+fn gguf_composes_accents_as_the_published_tokenizer_does() {
+    for name in [None, Some("bailingmoe2")] {
+        let tokenizer = gguf(&["Ã©"], &["Ã ©"], name).unwrap();
+        assert_eq!(tokenizer.encode("e\u{301}").unwrap(), [256]);
+    }
+    assert_eq!(pieces(&gguf(&[], &[], Some("gpt-2")).unwrap(), "e\u{301}")[0], "e");
+}
+
+#[test]
+fn gguf_words_that_merges_make_are_never_control_tokens() {
+    let (tokens, merges) = (["<", "|", ">", "a", "<|", "<|>", "<a>"], ["< |", "<| >"]);
+    for types in [&[1, 1, 1, 1, 3, 3, 3][..], &[]] {
+        let tokenizer = Tokenizer::from_gguf(&tokens, types, &merges, None).unwrap();
+        assert_eq!(tokenizer.encode("<|a<|>").unwrap(), [4, 3, 5]);
+        assert_eq!(tokenizer.encode_trusted("<a>").unwrap(), [6]);
+        assert_eq!(tokenizer.decode(&[4, 5, 6]), "<|<|>");
+    }
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
