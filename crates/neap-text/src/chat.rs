@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::stand_ins::StandIns;
-use crate::{Error, Tokenizer, python_json, typescript};
+use crate::{Error, Tokenizer, python, python_json, typescript};
 
 const NAME: &str = "chat_template";
 
@@ -91,7 +91,7 @@ impl ChatTemplate {
         let invalid = |error: minijinja::Error| Error::Template(error.to_string());
         let mut environment = Environment::new();
         environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(invalid)?);
-        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        python::imitate(&mut environment);
         environment.add_function("raise_exception", |message: String| -> Result<String, minijinja::Error> {
             Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
         });
@@ -100,7 +100,7 @@ impl ChatTemplate {
         }
         // Jinja reads every line ending as `\n`, so a template saved on Windows gives the same prompt.
         let source = source.strip_prefix('\u{feff}').unwrap_or(source).replace("\r\n", "\n");
-        environment.add_template_owned(NAME, source).map_err(invalid)?;
+        environment.add_template_owned(NAME, python::without_generation_tags(&source)).map_err(invalid)?;
         Ok(Self { environment })
     }
 

@@ -4,6 +4,7 @@ mod chat;
 mod control;
 mod gguf;
 mod json;
+mod python;
 mod python_json;
 mod stand_ins;
 mod stream;

@@ -88,6 +88,22 @@ fn templates_have_what_hugging_face_gives_them() {
     assert_eq!(render(source, json!({})).unwrap().to_lowercase(), "b\ntrue");
 }
 
+/// Each expected text is what `transformers` renders.
+#[test]
+fn values_behave_as_pythons_do() {
+    for (source, expected) in [
+        ("{% for x in [none, 1, 'a', [], {}, messages[1:]] %}{{ (x is iterable) | int }}{% endfor %}", "001111"),
+        ("{% for x in [none, 1, 'a', [], {}, messages[1:]] %}{{ (x is sequence) | int }}{% endfor %}", "001111"),
+        ("{{ 'aéa'.removeprefix('a') }} {{ 'aéa'.removesuffix('a') }} {{ 'aéa'.removeprefix('é') }}", "éa aé aéa"),
+        ("{{ 'a.b.c'.partition('.') | join('/') }} {{ 'a'.partition('.') | join('/') }}", "a/./b.c a//"),
+        ("{{ 'a.b.c'.rpartition('.') | join('/') }} {{ 'a'.rpartition('.') | join('/') }}", "a.b/./c //a"),
+        ("{{ 'a.b.c'.rsplit('.', 1) | join('/') }} {{ 'a.b.c'.rsplit('.', -1) | join('/') }}", "a.b/c a/b/c"),
+        ("a {%- generation %}\ngeneration{% endgeneration -%} b", "agenerationb"),
+    ] {
+        assert_eq!(render(source, json!({})).unwrap(), expected, "{source}");
+    }
+}
+
 #[test]
 fn tojson_writes_as_python_does() {
     let value = json!({"x": {"z": "<é>&'\"\n\u{1}🦀", "a": [1, 2.0, 1e-7, 1e16, null, true], "e": []}});
