@@ -26,6 +26,13 @@ pub enum Error {
          for f in glob.glob('*model*.bin')]\""
     )]
     Pickle { path: PathBuf },
+    /// A folder has the pieces that a GGUF file was cut into, and not the file.
+    #[error(
+        "{path}: {name} was cut into pieces, which can't be read apart. To join them, run this in that folder:\n  \
+         cat {word}.part* > {word}",
+        word = shell_word(.name)
+    )]
+    Unjoined { path: PathBuf, name: String },
     /// No file has the tensor.
     #[error("{path}: tensor {name:?} is missing")]
     MissingTensor { path: PathBuf, name: String },
@@ -48,4 +55,9 @@ impl Error {
     pub(crate) fn invalid(path: &Path, reason: impl ToString) -> Self {
         Self::Invalid { path: path.into(), reason: reason.to_string() }
     }
+}
+
+/// A downloaded file's name, quoted so that it is safe in a command that people will paste.
+fn shell_word(name: &str) -> String {
+    format!("./'{}'", name.replace('\'', r"'\''"))
 }

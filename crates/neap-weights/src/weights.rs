@@ -44,7 +44,8 @@ impl Weights {
             return Self::from_folder(Folder::on_disk(path));
         };
         let (folder, name) = (Folder::on_disk(parent), Path::new(name));
-        if has_extension(name, "gguf") || folder.open(name).is_ok_and(|file| file.bytes.starts_with(gguf::MAGIC)) {
+        if name.to_str().is_some_and(is_gguf) || folder.open(name).is_ok_and(|file| file.bytes.starts_with(gguf::MAGIC))
+        {
             Self::from_gguf(folder, name)
         } else {
             Self::from_folder(folder)
@@ -126,7 +127,9 @@ impl Weights {
             );
         }
         let first_part = |name| Numbered::parse(name).map_or(name.into(), |numbered| numbered.sibling(1));
-        let models: BTreeSet<String> = with("gguf").map(first_part).collect();
+        let model = |name| joined_name(name).map_or_else(|| first_part(name), String::from);
+        let models: BTreeSet<String> =
+            names.iter().map(String::as_str).filter(|name| is_gguf(name)).map(model).collect();
         if models.len() > 1 {
             return Err(Error::invalid(folder.path(), format!("it holds several models; name one of {models:?}")));
         }
@@ -168,6 +171,13 @@ impl Weights {
     }
 
     fn from_gguf(folder: Folder, name: &Path) -> Result<Self> {
+        let name = name.to_str().and_then(joined_name).map_or(name, Path::new);
+        if folder.find(name)?.is_none()
+            && let Some(joined) =
+                folder.names()?.iter().filter_map(|piece| joined_name(piece)).find(|joined| name == Path::new(joined))
+        {
+            return Err(Error::Unjoined { path: folder.path().into(), name: joined.into() });
+        }
         let (metadata, shards) = gguf::read_parts(&folder, name)?;
         let path = shards[0].path.to_path_buf();
         Ok(Self { metadata: Some(metadata), ..Self::from_shards(folder, path, shards)? })
@@ -191,6 +201,19 @@ impl Weights {
 #[derive(Deserialize)]
 struct Index {
     weight_map: HashMap<String, String>,
+}
+
+fn is_gguf(name: &str) -> bool {
+    has_extension(name, "gguf") || joined_name(name).is_some()
+}
+
+/// `NAME.gguf` for `NAME.gguf.part1of2` or `NAME.gguf.part-00001-of-00002.gguf`. People cut a file into such pieces, at
+/// any byte, to fit a hub's limit on size.
+fn joined_name(name: &str) -> Option<&str> {
+    let (stem, numbers) = name.rsplit_once(".gguf.part")?;
+    let (number, count) = numbers.trim_end_matches(".gguf").split_once("of")?;
+    let is_number = |text: &str| text.trim_matches('-').parse::<u16>().is_ok();
+    (is_number(number) && is_number(count)).then(|| &name[..stem.len() + ".gguf".len()])
 }
 
 fn has_extension(name: impl AsRef<Path>, extension: &str) -> bool {

@@ -4,7 +4,7 @@ use neap_quant::DType;
 use neap_weights::{Error, Weights};
 use tempfile::TempDir;
 
-use crate::{assert_refused, patch, safetensors, tensor};
+use crate::{assert_refused, gguf, patch, safetensors, tensor};
 
 const INDEX: &str = "model.safetensors.index.json";
 const SHARDS: [&str; 2] = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"];
@@ -46,6 +46,26 @@ fn every_layout_opens_from_the_folder_or_any_file_in_it() {
     for layout in layouts {
         assert_whole(Weights::open(layout.path()));
         fs::read_dir(layout.path()).unwrap().for_each(|file| assert_whole(Weights::open(file.unwrap().path())));
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_gguf_file_cut_into_pieces_opens_after_the_command_in_its_error() {
+    let whole = gguf(&Default::default(), &[("a", DType::BF16), ("b", DType::BF16)]);
+    let (start, end) = whole.split_at(1001);
+    for [first, second] in [
+        ["m-Q4_K_S.gguf.part-00001-of-00002.gguf", "m-Q4_K_S.gguf.part-00002-of-00002.gguf"],
+        ["-it's $0.gguf.part1of2", "-it's $0.gguf.part2of2"],
+    ] {
+        let pieces = folder(&[(first, start), (second, end)]);
+        let paths = ["", first, second].map(|name| pieces.path().join(name));
+        paths.iter().for_each(|path| assert_refused(Weights::open(path), &["cut into pieces"]));
+
+        let message = Weights::open(pieces.path()).unwrap_err().to_string();
+        let command = ["-c", message.lines().last().unwrap()];
+        assert!(std::process::Command::new("sh").args(command).current_dir(&pieces).status().unwrap().success());
+        paths.iter().for_each(|path| assert_whole(Weights::open(path)));
     }
 }
 
