@@ -108,6 +108,10 @@ impl ModelArgs {
         }
         offload::summary(model.plan()).into_iter().for_each(terminal::note);
         model.device_notices().iter().for_each(|notice| terminal::note(format!("note: {notice}")));
+        let trained = model.config().context;
+        if model.context() > trained {
+            terminal::note(format!("note: the model was made for {trained} tokens, and may write nonsense past them"));
+        }
         Ok(model)
     }
 }

@@ -128,3 +128,12 @@ fn an_error_cannot_carry_a_files_control_sequences() {
     let toy = edited_toy("tokenizer_config.json", |config| config["chat_template"] = template.into());
     refused(&["run", "hi", "--model", text(toy.path())], "\\u001b[2Jgone");
 }
+
+#[test]
+fn a_context_longer_than_the_models_gets_a_notice() {
+    for (context, noticed) in [("4096", false), ("4097", true)] {
+        let output = neap(&["run", "--device", "cpu", "--context", context, "Count from 5 to 9."]).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stderr).contains("made for 4096 tokens"), noticed);
+        assert_eq!(succeeded(output), "5 6 7 8 9\n");
+    }
+}
