@@ -118,6 +118,15 @@ fn a_message_can_be_recalled_and_edited_in_a_later_chat() {
 }
 
 #[test]
+fn lines_that_arrive_together_are_each_answered() {
+    let state = tempfile::tempdir().unwrap();
+    let mut session = Session::start(state.path(), &["--step-delay", "0"]);
+    session.press("Count from 1 to 2.\r/clear\rCount from 5 to 7.\r");
+    assert!(session.prompt_after("\n5 6 7\n").contains("\n1 2\n"));
+    session.leave();
+}
+
+#[test]
 fn a_full_context_does_not_end_the_chat() {
     let state = tempfile::tempdir().unwrap();
     let mut session = Session::start(state.path(), &["--context", "48", "--step-delay", "0"]);
