@@ -78,7 +78,7 @@ impl FeedForward<'_> {
         input: &[f32],
         out: &mut [f32],
     ) {
-        let Self { experts, choices, shared, residual, hidden } = *self;
+        let Self { experts, choices, shared, hidden, .. } = *self;
         let (isa, rows) = (context.isa, input.len() / hidden);
         let top_k = choices.len() / rows;
         space.sort_pairs(choices, top_k, experts.len());
@@ -136,13 +136,26 @@ impl FeedForward<'_> {
         });
 
         let (routed, dense) = (routed.outputs.get::<f32>(), shared.map(|_| dense.outputs.get::<f32>()));
+        self.combine(context, |choice| &routed[pair_of_choice[choice] * hidden..], dense, out);
+    }
+
+    /// Sums each choice's `output` times its weight, the shared expert's outputs and the residual, always in that order.
+    pub(super) fn combine<'o>(
+        &self,
+        context: &Context<'_>,
+        output: impl Fn(usize) -> &'o [f32] + Sync,
+        shared: Option<&[f32]>,
+        out: &mut [f32],
+    ) {
+        let Self { choices, residual, hidden, .. } = *self;
+        let (isa, top_k) = (context.isa, choices.len() / (out.len() / hidden));
         context.crew.for_rows(out, hidden, |_, row, out| {
             with_floats!(isa, |_s| {
                 out.fill(0.0);
-                for choice in row * top_k..(row + 1) * top_k {
-                    add_scaled(out, &routed[pair_of_choice[choice] * hidden..], choices[choice].weight);
+                for (index, choice) in choices.iter().enumerate().skip(row * top_k).take(top_k) {
+                    add_scaled(out, output(index), choice.weight);
                 }
-                for addend in [dense, residual].into_iter().flatten() {
+                for addend in [shared, residual].into_iter().flatten() {
                     add_scaled(out, &addend[row * hidden..], 1.0);
                 }
             });
