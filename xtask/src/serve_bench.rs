@@ -127,7 +127,9 @@ impl Bench {
         let prompts: Vec<_> = (0..clients).map(|_| self.prompt(SHORT_PROMPT)).collect();
         let (address, started) = (self.address, Instant::now());
         let steps: Result<f64> = thread::scope(|scope| {
-            let ask = |prompt| timing(&post(address, prompt, DEFAULT_BLOCK_LENGTH - SHORT_PROMPT, 16)?, "steps");
+            // A token a step. The first client starts alone, which would weigh on a shorter run.
+            let length = DEFAULT_BLOCK_LENGTH - SHORT_PROMPT;
+            let ask = move |prompt| timing(&post(address, prompt, length, DEFAULT_BLOCK_LENGTH)?, "steps");
             let clients: Vec<_> = prompts.iter().map(|prompt| scope.spawn(move || ask(prompt))).collect();
             clients.into_iter().map(|client| client.join().ok().context("a client panicked")?).sum()
         });
