@@ -16,9 +16,7 @@ const ROWS: usize = 32;
 
 /// The best adapter. Without one a test is skipped, except in CI.
 pub fn adapter() -> Option<Adapter> {
-    let found = Choice::Any.find().inspect_err(|error| eprintln!("skipped: {error}")).ok();
-    assert!(found.is_some() || std::env::var("CI").as_deref() != Ok("true"), "CI needs an adapter");
-    found
+    neap_conformance::or_skip(Choice::Any.find())
 }
 
 /// Every value that its experts read is rounded both in 256s and in 32s.

@@ -6,12 +6,14 @@ mod faults;
 mod groups;
 mod interpreter;
 mod report;
+mod skip;
 mod trial;
 
 pub use groups::Group;
 pub use interpreter::Interpreter;
 pub use neap_ir::Backend;
 pub use report::{Failure, Report};
+pub use skip::or_skip;
 
 /// What a backend's dense quantised products multiply in fast precision. It sets their bound.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

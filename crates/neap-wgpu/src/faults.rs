@@ -6,9 +6,7 @@ use neap_quant::{DType, HostTensor};
 use crate::{Choice, Gpu};
 
 fn open() -> Option<Gpu> {
-    let gpu = Gpu::open(Choice::Any).inspect_err(|error| eprintln!("skipped: {error}")).ok();
-    assert!(gpu.is_some() || std::env::var("CI").as_deref() != Ok("true"), "CI needs an adapter");
-    gpu
+    neap_conformance::or_skip(Gpu::open(Choice::Any))
 }
 
 /// One routed layer of six experts.

@@ -6,12 +6,7 @@ use crate::{TOY, fixture, json, neap, refused, stdout, succeeded};
 
 /// What `neap devices` lists. A test that needs a GPU is skipped without one, except in CI.
 fn first_gpu() -> Option<Value> {
-    let gpu = json(&["devices"])["gpus"].get(0).cloned();
-    if gpu.is_none() {
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "CI needs an adapter");
-        eprintln!("skipped: no GPU was found");
-    }
-    gpu
+    neap_conformance::or_skip(json(&["devices"])["gpus"].get(0).cloned().ok_or("no GPU was found"))
 }
 
 /// The answer and the notices.

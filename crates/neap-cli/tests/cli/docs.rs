@@ -58,10 +58,9 @@ fn the_shell_examples_run() {
             };
             let model = after(&words, &["--model", "-m", "pull", "inspect", "quantize", "plan"]);
             let mut runs = words[0] != "serve" && model.is_none_or(is_here);
-            if runs && !has_gpu && after(&words, &["--device"]).is_some_and(|device| device.starts_with("gpu")) {
-                assert!(std::env::var("CI").as_deref() != Ok("true"), "CI needs an adapter");
-                eprintln!("skipped, since no GPU was found: {line}");
-                runs = false;
+            if runs && after(&words, &["--device"]).is_some_and(|device| device.starts_with("gpu")) {
+                runs =
+                    neap_conformance::or_skip(has_gpu.then_some(()).ok_or(format!("`{line}` needs a GPU"))).is_some();
             }
             let script = format!("neap() {{ \"$NEAP\" \"$@\" {}; }}\n{line}", if runs { "" } else { "--help" });
             let output = bash(&script, scratch.path()).output().unwrap();

@@ -9,12 +9,5 @@ use neap_wgpu::{Choice, Gpu, Options};
 
 /// The best adapter. Without one the test is skipped, except in CI.
 fn open(options: Options) -> Option<Gpu> {
-    match Choice::Any.find() {
-        Ok(adapter) => Some(Gpu::with_options(adapter, options).unwrap()),
-        Err(error) => {
-            assert!(std::env::var("CI").as_deref() != Ok("true"), "{error}");
-            eprintln!("skipped: {error}");
-            None
-        }
-    }
+    neap_conformance::or_skip(Choice::Any.find()).map(|adapter| Gpu::with_options(adapter, options).unwrap())
 }

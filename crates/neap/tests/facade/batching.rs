@@ -60,10 +60,9 @@ fn a_bad_request_fails_alone_and_leaves_no_trace() {
 #[test]
 #[cfg(feature = "wgpu")]
 fn a_bad_request_fails_alone_on_a_gpu() {
-    if neap::gpu::adapters().is_empty() && std::env::var("CI").as_deref() != Ok("true") {
-        return eprintln!("skipped: no GPU was found");
+    if neap_conformance::or_skip(neap::gpu::adapters().first().ok_or("no GPU was found")).is_some() {
+        bad_request_on(Device::Gpu);
     }
-    bad_request_on(Device::Gpu);
 }
 
 fn bad_request_on(device: Device) {
