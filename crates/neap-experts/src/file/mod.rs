@@ -170,6 +170,7 @@ impl Shared {
         slot: usize,
     ) -> (MutexGuard<'a, State>, neap_ir::Result<()>) {
         let mut buffer = state.buffers[slot].take().expect("one thread loads a slot");
+        let turn = state.residents.turn;
         state.reading += 1;
         drop(state);
         let read = self.reader.read(id, &mut buffer);
@@ -180,8 +181,11 @@ impl Shared {
         state.residents.slots.finish_load(slot, read.is_ok());
         match &read {
             Ok(bytes) => state.counters.file_bytes_read += bytes,
-            Err(error) if state.residents.is_wanted(id) => state.failure = Some(error.clone()),
-            Err(_) => {}
+            Err(error) => {
+                if state.residents.read_failed(id, turn) {
+                    state.failure = Some(error.clone());
+                }
+            }
         }
         self.landed.notify_all();
         (state, read.map(drop))

@@ -14,6 +14,8 @@ const DEMOTION_CHANCE: f32 = 0.3;
 pub(crate) struct Residents {
     pub slots: Slots,
     heat: Heat,
+    /// How many layers have been started.
+    pub turn: u64,
     /// Which of each layer's experts the device has a slot for.
     on_device: Vec<Vec<bool>>,
     /// Each layer's experts in its last pass.
@@ -32,6 +34,7 @@ impl Residents {
         Self {
             slots: Slots::new(layout, per_layer),
             heat: Heat::new(layout),
+            turn: 0,
             on_device: vec![vec![false; layout.experts]; layout.layers.len()],
             previous: vec![Vec::new(); layout.layers.len()],
             layer: 0,
@@ -58,6 +61,7 @@ impl Residents {
     /// Starts a layer whose experts the CPU runs over `counts` rows each, and returns how many of those aren't ready.
     pub fn want(&mut self, layer: usize, counts: &[u32], reads_ahead: bool) -> usize {
         self.layer = layer;
+        self.turn += 1;
         self.wanted = counts.iter().map(|&count| count > 0).collect();
         let ids = (0..counts.len()).map(|expert| ExpertId { layer, expert });
         self.demands = ids.filter(|&id| self.is_wanted(id) && self.slots.ready(id).is_none()).collect();
@@ -75,12 +79,21 @@ impl Residents {
         self.slots.holding(id).is_none() && !self.on_device[id.layer][id.expert]
     }
 
-    pub fn is_wanted(&self, id: ExpertId) -> bool {
+    fn is_wanted(&self, id: ExpertId) -> bool {
         id.layer == self.layer && self.wanted[id.expert]
     }
 
     pub fn is_done(&self) -> bool {
         !self.wanted.contains(&true)
+    }
+
+    /// Notes that a read of `id`, begun in `turn`, has failed, and returns whether that fails the running layer. A read
+    /// left over from an earlier layer may have met a fault that has since passed, so the expert is demanded again.
+    pub fn read_failed(&mut self, id: ExpertId, turn: u64) -> bool {
+        if self.is_wanted(id) && turn != self.turn {
+            self.demands.push_back(id);
+        }
+        self.is_wanted(id) && turn == self.turn
     }
 
     /// Gives up on the running layer.
@@ -151,6 +164,24 @@ impl Residents {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_read_that_outlasts_its_layer_and_fails_is_tried_again() {
+        let mut ram = Residents::new(&Layout::uniform(2, 4, 100), 2);
+        ram.want(0, &[0, 0, 0, 1], false);
+        let ((id, slot, _), turn) = (ram.next_read(false).unwrap(), ram.turn);
+        ram.abandon();
+
+        ram.want(0, &[0, 0, 0, 1], false);
+        assert!(ram.next_read(false).is_none());
+        ram.slots.finish_load(slot, false);
+        assert!(!ram.read_failed(id, turn));
+
+        let (again, slot, _) = ram.next_read(false).unwrap();
+        assert_eq!(again, id);
+        ram.slots.finish_load(slot, false);
+        assert!(ram.read_failed(id, ram.turn));
+    }
 
     #[test]
     fn demands_come_first_and_then_the_next_layers_likely_experts_that_the_device_lacks() {
