@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{ValueEnum, value_parser};
 use neap::{Builder, DEFAULT_BLOCK_LENGTH, Device, Model, Request};
 use neap_cli::bench::median;
-use neap_cli::terminal::{self, Table};
+use neap_cli::terminal::{self, Table, milliseconds};
 use neap_server::{Config, Server};
 use serde_json::{Value, json};
 
@@ -90,10 +90,10 @@ impl Bench {
             let started = Instant::now();
             if matches!(run % 4, 0 | 3) {
                 self.model.generate(request.clone())?;
-                library.push(milliseconds_since(started));
+                library.push(milliseconds(started.elapsed()));
             } else {
                 let reply = post(self.address, &prompt, length, steps)?;
-                let wall = milliseconds_since(started);
+                let wall = milliseconds(started.elapsed());
                 ensure!(reply["choices"][0]["token_ids"] == json!(expected.tokens), "the server gave another answer");
                 http.push(wall);
                 outside.push(wall - timing(&reply, "prefill_ms")? - timing(&reply, "decode_ms")?);
@@ -151,10 +151,6 @@ impl Bench {
             prompt.len(),
         ))
     }
-}
-
-fn milliseconds_since(started: Instant) -> f64 {
-    started.elapsed().as_secs_f64() * 1e3
 }
 
 fn timing(reply: &Value, name: &str) -> Result<f64> {

@@ -38,16 +38,16 @@ struct Tile<'a> {
 }
 
 impl Tile<'_> {
-    fn multiply(self, isa: InstructionSet, dtype: DType, decoded: &mut Buffer) {
+    fn multiply(self, isa: InstructionSet, dtype: DType, unpacked: &mut Buffer) {
         match (self.input.encoding, dtype) {
             (Encoding::Rounded(_), _) => {
-                with_format!(dtype, W => with_ints!(isa, |s| integer::multiply::<_, W>(s, self, decoded)));
+                with_format!(dtype, W => with_ints!(isa, |s| integer::multiply::<_, W>(s, self, unpacked)));
             }
             (Encoding::Floats, DType::F32) => with_floats!(isa, |s| float::multiply::<_, float::F32>(s, self)),
             (Encoding::Floats, DType::F16) => with_floats!(isa, |s| float::multiply::<_, float::F16>(s, self)),
             (Encoding::Floats, DType::BF16) => with_floats!(isa, |s| float::multiply::<_, float::BF16>(s, self)),
             (Encoding::Floats, _) => {
-                let floats = decoded.resize(self.outputs * self.input.cols);
+                let floats = unpacked.resize(self.outputs * self.input.cols);
                 neap_quant::decode(dtype, self.weights, floats);
                 let tile = Tile { weights: cast_slice(floats), row_bytes: 4 * self.input.cols, ..self };
                 tile.multiply(isa, DType::F32, &mut Buffer::default());

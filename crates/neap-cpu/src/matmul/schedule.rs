@@ -97,12 +97,13 @@ pub(crate) struct Space {
     queued_job_bytes: usize,
     values: [Buffer; 2],
     sums: Buffer,
-    decoded: Buffer,
+    /// Quantised weights in the form that a kernel reads: a panel of integers, or in exact mode floats.
+    unpacked: Buffer,
 }
 
 impl Space {
     pub(crate) fn bytes(&self) -> usize {
-        self.values.iter().chain([&self.sums, &self.decoded]).map(Buffer::bytes).sum()
+        self.values.iter().chain([&self.sums, &self.unpacked]).map(Buffer::bytes).sum()
     }
 
     /// Computes some outputs of a product, prefetching `allowance` bytes meanwhile.
@@ -113,7 +114,7 @@ impl Space {
         outputs: Range<usize>,
         allowance: usize,
     ) -> [&[f32]; 2] {
-        let Self { ahead, values, sums, decoded, .. } = self;
+        let Self { ahead, values, sums, unpacked, .. } = self;
         values[1].resize::<f32>(0);
         for ((matrix, weights), values) in product.weights(outputs.clone()).zip(&mut *values) {
             ahead.allow(allowance / product.matrices().count());
@@ -122,7 +123,7 @@ impl Space {
             Tile { weights, row_bytes, outputs: outputs.len(), input, rows, out, ahead, sums }.multiply(
                 isa,
                 matrix.dtype(),
-                decoded,
+                unpacked,
             );
         }
         [values[0].get(), values[1].get()]

@@ -7,7 +7,6 @@ use neap_ir::{Choice, ExpertPool, LayerRouting, Measured, Mlp, Pair, Result};
 use super::feed_forward::{self, FeedForward};
 use super::linear::Products;
 use crate::buffer::Buffer;
-
 use crate::workspace::Context;
 
 /// The pairs that are gathered at once, which bounds the working memory.
