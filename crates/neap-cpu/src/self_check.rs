@@ -75,15 +75,17 @@ fn integer_results<S: Ints>(s: S, seed: u32) -> Vec<u32> {
 
     let mut ints = vec![
         s.load_halves(&bytes[3..], &bytes[50..]),
+        s.load_halves(&bytes[3..19], &bytes[50..]),
+        s.add(a, b),
         s.and(a, b),
         s.or(a, b),
         s.shift_left(a, 4),
         s.shift_right(a, 6),
         s.look_up(a, indices),
         s.in_order(signed),
-        s.scale_dot(centred, s.splat(S::multiplier(12_345)), c),
-        s.scale_dot(centred, s.byte_multipliers(a, 1, true), c),
-        s.scale_dot(centred, s.byte_multipliers(fives[0], 2, false), c),
+        s.scale_dot(centred, s.splat(S::multiplier(12_345))),
+        s.scale_dot(centred, s.byte_multipliers(a, 1, true)),
+        s.scale_dot(centred, s.byte_multipliers(fives[0], 2, false)),
     ];
     ints.extend(s.transpose([a, b, c, d]));
     let [low, high] = s.widen_f16_pairs(s.and(a, s.splat_byte(0xBF)));

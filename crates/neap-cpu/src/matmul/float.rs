@@ -6,12 +6,10 @@
 use bytemuck::{Pod, Zeroable, bytes_of_mut, cast, cast_slice};
 
 use super::ahead::Cursor;
-use super::{Tile, even_chunks};
+use super::{PANEL, Tile, even_chunks};
 use crate::simd::math::store_partial;
 use crate::simd::{Floats, MAX_LANES};
 
-/// The weight rows that take turns with the same inputs, from the second-level cache.
-pub(super) const PANEL: usize = 16;
 /// Two weight rows by this many inputs fill 16 registers.
 const MAX_ROWS: usize = 6;
 /// This many columns of those inputs stay in the first-level cache.
@@ -138,7 +136,7 @@ fn panel<S: Floats, E: Element<S>, const ROWS: usize>(
     }
     tile.ahead.resume(ahead);
     for row in 0..ROWS {
-        let out = &mut tile.out[(first_row + row) * tile.outputs + first_output..][..count];
+        let out = &mut tile.out[(first_row + row) * tile.stride + first_output..][..count];
         for (out, sums) in out.chunks_mut(S::LANES).zip(all_sums.as_flattened().chunks_exact(S::LANES)) {
             store_partial(s, s.sum_each(sums, row), out);
         }

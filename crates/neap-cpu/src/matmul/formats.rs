@@ -1,7 +1,7 @@
 //! Unpacks each quantised type, straight from the file's layout, for the integer kernel.
 //!
-//! Eight rows of a matrix are transposed so that each lane is a row. A vector then holds four consecutive weights of
-//! every row, and products add up within lanes from the first column to the last.
+//! Eight spans of weights are transposed so that each lane is a span. A vector then holds a *word*, four consecutive
+//! weights, of every span, and products add up within lanes from the first column to the last.
 
 use bytemuck::{Pod, Zeroable, cast};
 use neap_ir::Precision;
@@ -13,15 +13,21 @@ use crate::simd::{Floats, Ints, ZERO_BYTE};
 /// The columns that are unpacked at once.
 pub(super) const SPAN: usize = 256;
 
-type Vector = [u32; 8];
+pub(super) type Vector = [u32; 8];
 
-/// One span of eight rows.
+/// Eight spans.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Unpacked {
     pub(super) quants: [Vector; SPAN / 4],
+    pub(super) scales: Scales,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Scales {
     /// Each group's scale: an f32 in a type with blocks of 32, and otherwise an integer multiplier.
-    pub(super) scales: [Vector; 16],
+    pub(super) groups: [Vector; 16],
     /// Integer mins, two to a lane.
     pub(super) mins: [Vector; 8],
     /// The f32s that integer scales and mins are multiplied by.
@@ -43,7 +49,11 @@ pub(super) trait Format {
     const SIGNED: bool = Self::OFFSET == 128;
     const BYTES: usize = SPAN / Self::TYPE.block_len() * Self::TYPE.block_bytes();
 
-    fn unpack<S: Ints>(s: S, rows: Rows<'_>, out: &mut Unpacked);
+    fn scales<S: Ints>(s: S, rows: Rows<'_>, out: &mut Scales);
+
+    /// Unpacks one of four sets of whole groups. Each word goes to `put` with its place in the span, in the terms of
+    /// [`Sums::add`](super::integer::Sums::add).
+    fn quarter<S: Ints>(s: S, rows: Rows<'_>, quarter: usize, put: impl FnMut(usize, usize, S::I));
 }
 
 /// Evaluates `$kernel` with `$format` naming the [`Format`] of a quantised type.
@@ -77,8 +87,8 @@ fn nibbles<S: Ints>(s: S, words: S::I, which: usize) -> S::I {
 }
 
 #[inline(always)]
-fn table<S: Ints>(s: S, entries: &[u8]) -> S::I {
-    s.load_halves(entries, entries)
+fn table<S: Ints>(entries: [u8; 16]) -> S::I {
+    cast([entries; 2])
 }
 
 /// Each lane's `bytes`, in that order.
@@ -95,7 +105,7 @@ fn pick_bytes<S: Ints>(s: S, words: S::I, bytes: [u8; 4]) -> S::I {
 
 /// Stores bytes, four to a word, as the mins.
 #[inline(always)]
-fn set_mins<S: Ints>(s: S, words: &[S::I], out: &mut Unpacked) {
+fn set_mins<S: Ints>(s: S, words: &[S::I], out: &mut Scales) {
     for (&words, pairs) in words.iter().zip(out.mins.as_chunks_mut().0) {
         *pairs = [
             cast(pick_bytes(s, words, [0, ZERO_BYTE, 1, ZERO_BYTE])),
@@ -106,8 +116,8 @@ fn set_mins<S: Ints>(s: S, words: &[S::I], out: &mut Unpacked) {
 
 /// Stores bytes, four to a word, as the scales of `copies` groups each.
 #[inline(always)]
-fn set_scales<S: Ints>(s: S, words: &[S::I], signed: bool, copies: usize, out: &mut Unpacked) {
-    for (&words, scales) in words.iter().zip(out.scales.chunks_exact_mut(4 * copies)) {
+fn set_scales<S: Ints>(s: S, words: &[S::I], signed: bool, copies: usize, out: &mut Scales) {
+    for (&words, scales) in words.iter().zip(out.groups.chunks_exact_mut(4 * copies)) {
         for (index, scale) in scales.iter_mut().enumerate() {
             *scale = cast(s.byte_multipliers(words, (index / copies) as u8, signed));
         }
@@ -116,7 +126,7 @@ fn set_scales<S: Ints>(s: S, words: &[S::I], signed: bool, copies: usize, out: &
 
 /// The 16-byte header of Q4_K and Q5_K: two f16s, and eight scales and mins of six bits.
 #[inline(always)]
-fn six_bit_header<S: Ints>(s: S, rows: Rows<'_>, copies: usize, out: &mut Unpacked) {
+fn six_bit_header<S: Ints>(s: S, rows: Rows<'_>, copies: usize, out: &mut Scales) {
     let [units, scales, mins, rest] = rows.words(s, 0);
     out.units = cast(s.widen_f16_pairs(units));
     let scales = [bits(s, scales, 0, 0, 0x3F), s.or(nibbles(s, rest, 0), bits(s, scales, 6, 4, 0x30))];
@@ -133,182 +143,259 @@ macro_rules! unrolled {
 }
 pub(super) use unrolled;
 
-/// Declares a type's [`Format`].
-macro_rules! declare {
-    ($name:ident { $($(#[$doc:meta])* $constant:ident: $type:ty = $value:expr),* } |$s:ident, $rows:ident, $out:ident| $body:block) => {
-        pub(super) struct $name;
-
-        impl Format for $name {
-            const TYPE: DType = DType::$name;
-            $($(#[$doc])* const $constant: $type = $value;)*
-
-            #[inline(always)]
-            fn unpack<S: Ints>($s: S, $rows: Rows<'_>, $out: &mut Unpacked) $body
-        }
-    };
+/// The f16 that starts each block of 32.
+#[inline(always)]
+fn block_scales<S: Ints, W: Format>(s: S, rows: Rows<'_>, out: &mut Scales) {
+    for (block, scale) in out.groups[..8].iter_mut().enumerate() {
+        *scale = cast(s.widen_f16_pairs(rows.words(s, W::BYTES / 8 * block)[0])[0]);
+    }
 }
 
-declare!(
-    Q8_0 { GROUP: usize = 32, OFFSET: u8 = 128 } | s,
-    rows,
-    out | {
-        for (block, quants) in out.quants.as_chunks_mut::<8>().0.iter_mut().enumerate() {
-            out.scales[block] = cast(s.widen_f16_pairs(rows.words(s, 34 * block)[0])[0]);
-            *quants = cast([rows.words(s, 34 * block + 2), rows.words(s, 34 * block + 18)]);
-        }
-    }
-);
+pub(super) struct Q8_0;
 
-declare!(
-    Q4_0 { GROUP: usize = 32, OFFSET: u8 = 8 } | s,
-    rows,
-    out | {
-        for (block, quants) in out.quants.as_chunks_mut::<8>().0.iter_mut().enumerate() {
-            out.scales[block] = cast(s.widen_f16_pairs(rows.words(s, 18 * block)[0])[0]);
-            let packed = rows.words(s, 18 * block + 2);
-            for (word, quants) in quants.iter_mut().enumerate() {
-                *quants = cast(nibbles(s, packed[word % 4], word / 4));
-            }
-        }
-    }
-);
+impl Format for Q8_0 {
+    const TYPE: DType = DType::Q8_0;
+    const GROUP: usize = 32;
+    const OFFSET: u8 = 128;
 
-declare!(
-    Q5_0 { GROUP: usize = 32, OFFSET: u8 = 16 } | s,
-    rows,
-    out | {
-        let sixteen_unless_zero = table(s, &[0, 16, 16, 0, 16, 0, 0, 0, 16, 0, 0, 0, 0, 0, 0, 0]);
-        for (block, quants) in out.quants.as_chunks_mut::<8>().0.iter_mut().enumerate() {
-            out.scales[block] = cast(s.widen_f16_pairs(rows.words(s, 22 * block)[0])[0]);
-            let (fifth_bits, packed) = (rows.words(s, 22 * block + 2)[0], rows.words(s, 22 * block + 6));
+    #[inline(always)]
+    fn scales<S: Ints>(s: S, rows: Rows<'_>, out: &mut Scales) {
+        block_scales::<S, Self>(s, rows, out);
+    }
+
+    #[inline(always)]
+    fn quarter<S: Ints>(s: S, rows: Rows<'_>, quarter: usize, mut put: impl FnMut(usize, usize, S::I)) {
+        unrolled!(block in [0, 1] {
+            unrolled!(side in [0, 1] {
+                let words = rows.quants(s, 34 * (2 * quarter + block) + 2 + 16 * side);
+                unrolled!(word in [0, 1, 2, 3] { put(16 * quarter, 8 * block + 4 * side + word, words[word]) });
+            });
+        });
+    }
+}
+
+pub(super) struct Q4_0;
+
+impl Format for Q4_0 {
+    const TYPE: DType = DType::Q4_0;
+    const GROUP: usize = 32;
+    const OFFSET: u8 = 8;
+
+    #[inline(always)]
+    fn scales<S: Ints>(s: S, rows: Rows<'_>, out: &mut Scales) {
+        block_scales::<S, Self>(s, rows, out);
+    }
+
+    #[inline(always)]
+    fn quarter<S: Ints>(s: S, rows: Rows<'_>, quarter: usize, mut put: impl FnMut(usize, usize, S::I)) {
+        unrolled!(block in [0, 1] {
+            let packed = rows.quants(s, 18 * (2 * quarter + block) + 2);
+            unrolled!(word in [0, 1, 2, 3, 4, 5, 6, 7] {
+                put(16 * quarter, 8 * block + word, nibbles(s, packed[word % 4], word / 4));
+            });
+        });
+    }
+}
+
+pub(super) struct Q5_0;
+
+impl Format for Q5_0 {
+    const TYPE: DType = DType::Q5_0;
+    const GROUP: usize = 32;
+    const OFFSET: u8 = 16;
+
+    #[inline(always)]
+    fn scales<S: Ints>(s: S, rows: Rows<'_>, out: &mut Scales) {
+        block_scales::<S, Self>(s, rows, out);
+    }
+
+    #[inline(always)]
+    fn quarter<S: Ints>(s: S, rows: Rows<'_>, quarter: usize, mut put: impl FnMut(usize, usize, S::I)) {
+        let sixteen_unless_zero = table::<S>([0, 16, 16, 0, 16, 0, 0, 0, 16, 0, 0, 0, 0, 0, 0, 0]);
+        unrolled!(block in [0, 1] {
+            let start = 22 * (2 * quarter + block);
+            let (fifth_bits, packed) = (rows.words(s, start + 2)[0], rows.quants(s, start + 6));
             unrolled!(word in [0, 1, 2, 3, 4, 5, 6, 7] {
                 let copies = pick_bytes(s, s.shift_right(fifth_bits, 4 * word as u32), [0; 4]);
                 let high = s.look_up(sixteen_unless_zero, s.and(copies, s.splat(0x0804_0201)));
-                quants[word] = cast(s.or(nibbles(s, packed[word % 4], word / 4), high));
+                put(16 * quarter, 8 * block + word, s.or(nibbles(s, packed[word % 4], word / 4), high));
             });
-        }
+        });
     }
-);
+}
 
-declare!(
-    IQ4XS { GROUP: usize = 32, OFFSET: u8 = 128 } | s,
-    rows,
-    out | {
-        let (f, values, [first, second, ..]) =
-            (s.floats(), table(s, bytemuck::cast_slice(&IQ4_VALUES)), rows.words(s, 0));
+pub(super) struct IQ4XS;
+
+impl Format for IQ4XS {
+    const TYPE: DType = DType::IQ4XS;
+    const GROUP: usize = 32;
+    const OFFSET: u8 = 128;
+
+    #[inline(always)]
+    fn scales<S: Ints>(s: S, rows: Rows<'_>, out: &mut Scales) {
+        let (f, [first, second, ..]) = (s.floats(), rows.words(s, 0));
         let unit = s.widen_f16_pairs(first)[0];
-        for (block, quants) in out.quants.as_chunks_mut::<8>().0.iter_mut().enumerate() {
+        for (block, scale) in out.groups[..8].iter_mut().enumerate() {
             let low = s.and(s.shift_right(second, 4 * block as u32), s.splat(0x0F));
             let high = s.and(s.shift_right(first, 12 + 2 * block as u32), s.splat(0x30));
-            out.scales[block] = cast(f.mul(f.sub(s.to_floats(s.or(low, high)), f.splat(32.0)), unit));
-            let packed = rows.words(s, 8 + 16 * block);
-            for (word, quants) in quants.iter_mut().enumerate() {
-                *quants = cast(s.look_up(values, nibbles(s, packed[word % 4], word / 4)));
-            }
+            *scale = cast(f.mul(f.sub(s.to_floats(s.or(low, high)), f.splat(32.0)), unit));
         }
     }
-);
 
-declare!(
-    Q4K { GROUP: usize = 32, MINS: usize = 8 } | s,
-    rows,
-    out | {
+    #[inline(always)]
+    fn quarter<S: Ints>(s: S, rows: Rows<'_>, quarter: usize, mut put: impl FnMut(usize, usize, S::I)) {
+        let values = table::<S>(cast(IQ4_VALUES));
+        unrolled!(block in [0, 1] {
+            let packed = rows.quants(s, 8 + 16 * (2 * quarter + block));
+            unrolled!(word in [0, 1, 2, 3, 4, 5, 6, 7] {
+                put(16 * quarter, 8 * block + word, s.look_up(values, nibbles(s, packed[word % 4], word / 4)));
+            });
+        });
+    }
+}
+
+pub(super) struct Q4K;
+
+impl Format for Q4K {
+    const TYPE: DType = DType::Q4K;
+    const GROUP: usize = 32;
+    const MINS: usize = 8;
+
+    #[inline(always)]
+    fn scales<S: Ints>(s: S, rows: Rows<'_>, out: &mut Scales) {
         six_bit_header(s, rows, 1, out);
-        for (pair, quants) in out.quants.as_chunks_mut::<16>().0.iter_mut().enumerate() {
-            unrolled!(side in [0, 1] {
-                for (word, packed) in rows.words(s, 16 + 32 * pair + 16 * side).into_iter().enumerate() {
-                    quants[4 * side + word] = cast(nibbles(s, packed, 0));
-                    quants[8 + 4 * side + word] = cast(nibbles(s, packed, 1));
-                }
-            });
-        }
     }
-);
 
-// A scale covers 32 weights, but only 16 of five bits fit a dot.
-declare!(
-    Q5K { GROUP: usize = 16, MINS: usize = 8 } | s,
-    rows,
-    out | {
+    #[inline(always)]
+    fn quarter<S: Ints>(s: S, rows: Rows<'_>, quarter: usize, mut put: impl FnMut(usize, usize, S::I)) {
+        unrolled!(side in [0, 1] {
+            let packed = rows.quants(s, 16 + 32 * quarter + 16 * side);
+            unrolled!(word in [0, 1, 2, 3] {
+                put(16 * quarter, 4 * side + word, nibbles(s, packed[word], 0));
+                put(16 * quarter, 8 + 4 * side + word, nibbles(s, packed[word], 1));
+            });
+        });
+    }
+}
+
+/// A scale covers 32 weights, but only 16 of five bits fit a dot.
+pub(super) struct Q5K;
+
+impl Format for Q5K {
+    const TYPE: DType = DType::Q5K;
+    const GROUP: usize = 16;
+    const MINS: usize = 8;
+
+    #[inline(always)]
+    fn scales<S: Ints>(s: S, rows: Rows<'_>, out: &mut Scales) {
         six_bit_header(s, rows, 2, out);
-        for side in 0..2 {
-            let high = rows.words(s, 16 + 16 * side);
-            unrolled!(pair in [0, 1, 2, 3] {
-                for (word, packed) in rows.words(s, 48 + 32 * pair + 16 * side).into_iter().enumerate() {
-                    for half in 0..2 {
-                        let quants = s.or(nibbles(s, packed, half), bits(s, high[word], 2 * pair + half, 4, 0x10));
-                        out.quants[pair * 16 + half * 8 + side * 4 + word] = cast(quants);
-                    }
-                }
-            });
-        }
     }
-);
 
-declare!(
-    Q6K { GROUP: usize = 16, OFFSET: u8 = 32 } | s,
-    rows,
-    out | {
-        out.units[0] = cast(s.widen_f16_pairs(rows.words(s, 194)[3])[1]);
-        set_scales(s, &rows.words(s, 192), true, 1, out);
-        for (part, quants) in out.quants.as_chunks_mut::<32>().0.iter_mut().enumerate() {
-            unrolled!(side in [0, 1] {
-                let high = rows.words(s, 128 + 32 * part + 16 * side);
-                unrolled!(pair in [0, 1] {
-                    for (word, packed) in rows.words(s, 64 * part + 32 * pair + 16 * side).into_iter().enumerate() {
-                        for half in 0..2 {
-                            let (block, low) = (2 * half + pair, nibbles(s, packed, half));
-                            quants[8 * block + 4 * side + word] = cast(s.or(low, bits(s, high[word], 2 * block, 4, 0x30)));
-                        }
-                    }
+    #[inline(always)]
+    fn quarter<S: Ints>(s: S, rows: Rows<'_>, quarter: usize, mut put: impl FnMut(usize, usize, S::I)) {
+        let (part, side) = (quarter / 2, quarter % 2);
+        let mut high = rows.quants(s, 16 + 16 * side);
+        for high in &mut high {
+            *high = s.shift_right(*high, 4 * part as u32);
+        }
+        unrolled!(pair in [0, 1] {
+            let packed = rows.quants(s, 48 + 64 * part + 32 * pair + 16 * side);
+            unrolled!(block in [0, 1] {
+                unrolled!(word in [0, 1, 2, 3] {
+                    let quants = s.or(nibbles(s, packed[word], block), bits(s, high[word], 2 * pair + block, 4, 0x10));
+                    put(32 * part + 4 * side, 16 * pair + 8 * block + word, quants);
                 });
             });
-        }
+        });
     }
-);
+}
 
-declare!(
-    Q2K { GROUP: usize = 16, MINS: usize = 16 } | s,
-    rows,
-    out | {
+pub(super) struct Q6K;
+
+impl Format for Q6K {
+    const TYPE: DType = DType::Q6K;
+    const GROUP: usize = 16;
+    const OFFSET: u8 = 32;
+
+    #[inline(always)]
+    fn scales<S: Ints>(s: S, rows: Rows<'_>, out: &mut Scales) {
+        out.units[0] = cast(s.widen_f16_pairs(rows.words(s, 194)[3])[1]);
+        set_scales(s, &rows.words(s, 192), true, 1, out);
+    }
+
+    #[inline(always)]
+    fn quarter<S: Ints>(s: S, rows: Rows<'_>, quarter: usize, mut put: impl FnMut(usize, usize, S::I)) {
+        let (part, side, high) = (quarter / 2, quarter % 2, rows.quants(s, 128 + 16 * quarter));
+        unrolled!(pair in [0, 1] {
+            let packed = rows.quants(s, 64 * part + 32 * pair + 16 * side);
+            unrolled!(half in [0, 1] {
+                unrolled!(word in [0, 1, 2, 3] {
+                    let (block, low) = (2 * half + pair, nibbles(s, packed[word], half));
+                    put(32 * part + 4 * side, 8 * block + word, s.or(low, bits(s, high[word], 2 * block, 4, 0x30)));
+                });
+            });
+        });
+    }
+}
+
+pub(super) struct Q2K;
+
+impl Format for Q2K {
+    const TYPE: DType = DType::Q2K;
+    const GROUP: usize = 16;
+    const MINS: usize = 16;
+
+    #[inline(always)]
+    fn scales<S: Ints>(s: S, rows: Rows<'_>, out: &mut Scales) {
         out.units = cast(s.widen_f16_pairs(rows.words(s, 68)[3]));
         let [a, b, c, d] = rows.words(s, 0);
         set_scales(s, &[nibbles(s, a, 0), nibbles(s, b, 0), nibbles(s, c, 0), nibbles(s, d, 0)], false, 1, out);
         set_mins(s, &[nibbles(s, a, 1), nibbles(s, b, 1), nibbles(s, c, 1), nibbles(s, d, 1)], out);
-        for part in 0..4 {
-            for (word, packed) in rows.words(s, 16 + 16 * part).into_iter().enumerate() {
-                for block in 0..4 {
-                    out.quants[part / 2 * 32 + block * 8 + part % 2 * 4 + word] =
-                        cast(bits(s, packed, 2 * block, 0, 3));
-                }
-            }
-        }
     }
-);
 
-declare!(
-    Q3K { GROUP: usize = 16, OFFSET: u8 = 4 } | s,
-    rows,
-    out | {
+    #[inline(always)]
+    fn quarter<S: Ints>(s: S, rows: Rows<'_>, quarter: usize, mut put: impl FnMut(usize, usize, S::I)) {
+        let (part, side, packed) = (quarter / 2, quarter % 2, rows.quants(s, 16 + 16 * quarter));
+        unrolled!(block in [0, 1, 2, 3] {
+            unrolled!(word in [0, 1, 2, 3] {
+                put(32 * part + 4 * side, 8 * block + word, bits(s, packed[word], 2 * block, 0, 3));
+            });
+        });
+    }
+}
+
+pub(super) struct Q3K;
+
+impl Format for Q3K {
+    const TYPE: DType = DType::Q3K;
+    const GROUP: usize = 16;
+    const OFFSET: u8 = 4;
+
+    #[inline(always)]
+    fn scales<S: Ints>(s: S, rows: Rows<'_>, out: &mut Scales) {
         out.units[0] = cast(s.widen_f16_pairs(rows.words(s, 94)[3])[1]);
         // A scale is six bits less 32, so its top two bits become the top four of a signed byte.
         let ([_, first, second, high], tops) =
-            (rows.words(s, 92), table(s, &[0xE0, 0xF0, 0x00, 0x10, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]));
+            (rows.words(s, 92), table::<S>([0xE0, 0xF0, 0x00, 0x10, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]));
         let mut scales = [first, second, first, second];
         for (word, scales) in scales.iter_mut().enumerate() {
             *scales = s.or(nibbles(s, *scales, word / 2), s.look_up(tops, bits(s, high, 2 * word, 0, 3)));
         }
         set_scales(s, &scales, true, 1, out);
-        for side in 0..2 {
-            let high = rows.words(s, 16 * side);
-            unrolled!(half in [0, 1] {
-                for (word, packed) in rows.words(s, 32 + 32 * half + 16 * side).into_iter().enumerate() {
-                    for block in 0..4 {
-                        let quants = s.or(bits(s, packed, 2 * block, 0, 3), bits(s, high[word], 4 * half + block, 2, 4));
-                        out.quants[half * 32 + block * 8 + side * 4 + word] = cast(quants);
-                    }
-                }
-            });
-        }
     }
-);
+
+    #[inline(always)]
+    fn quarter<S: Ints>(s: S, rows: Rows<'_>, quarter: usize, mut put: impl FnMut(usize, usize, S::I)) {
+        let (part, side) = (quarter / 2, quarter % 2);
+        let (mut high, packed) = (rows.quants(s, 16 * side), rows.quants(s, 32 + 16 * quarter));
+        for high in &mut high {
+            *high = s.shift_right(*high, 4 * part as u32);
+        }
+        unrolled!(block in [0, 1, 2, 3] {
+            unrolled!(word in [0, 1, 2, 3] {
+                let quants = s.or(bits(s, packed[word], 2 * block, 0, 3), bits(s, high[word], block, 2, 4));
+                put(32 * part + 4 * side, 8 * block + word, quants);
+            });
+        });
+    }
+}

@@ -34,7 +34,7 @@ impl Input {
     }
 
     #[inline(always)]
-    pub(super) fn spans(&self, row: u32) -> &[rounded::Span] {
+    pub(super) fn spans(&self, row: u32) -> &[rounded::Rounded] {
         rounded::spans(self.row(row), self.cols)
     }
 

@@ -1,187 +1,136 @@
-//! Quantised weights times rounded inputs.
+//! The arithmetic of quantised weights times rounded inputs.
 //!
-//! A span of 16 weight rows is unpacked into the first-level cache, and all the input rows pass by it. So one kernel
-//! serves an expert's single row and a prompt's hundreds, with no repacked copy of the weights.
+//! Each lane multiplies one span of weights by one span of an input row, so sums stay within lanes. Two kernels fill
+//! the lanes, [`strips`](super::strips) for a few rows and [`panels`](super::panels) for many. Both add an output's spans
+//! in order with [`add_span`], so a row's result doesn't depend on which it met.
 
-use bytemuck::{Zeroable, cast};
+use std::marker::PhantomData;
 
-use super::ahead::{Ahead, Cursor};
-use super::formats::{Format, SPAN, Unpacked, unrolled};
-use super::lanes::Rows;
-use super::rounded::{self, Span};
-use super::{Tile, even_chunks};
-use crate::buffer::Buffer;
-use crate::simd::math::store_partial;
+use bytemuck::cast;
+
+use super::ahead::Cursor;
+use super::formats::{Format, Scales, Unpacked, unrolled};
+use super::rounded::{MULTIPLIERS, NEGATED_SUMS, QUANTS, STARTS, Span, Word};
 use crate::simd::{F8, Floats, Ints};
 
-/// The weight rows in two vectors.
-const PANEL: usize = 16;
-/// This many inputs stay in the second-level cache while the panels pass by.
-const MAX_ROWS: usize = 64;
-/// The bytes of a span of the widest type.
-const MAX_SPAN_BYTES: usize = 272;
-
-/// The lines prefetched with each eight rows unpacked, and with each 32 columns multiplied. For a single input row
-/// they come to a little more than the weights themselves.
-const fn prefetches<W: Format>() -> (usize, usize) {
-    (W::BYTES / 9, W::BYTES.div_ceil(144))
+/// `WIDE` vectors of weights times `ROWS` inputs, part of the way through a span.
+pub(super) struct Sums<'a, S: Ints, W, T, const WIDE: usize, const ROWS: usize> {
+    s: S,
+    scales: [&'a Scales; WIDE],
+    inputs: [&'a Span<T>; ROWS],
+    /// The unfinished groups of four consecutive blocks of 32.
+    dots: [[[S::I; WIDE]; ROWS]; 4],
+    /// The finished groups: i32s if the type's scales are integers, and otherwise f32s.
+    totals: [[S::I; WIDE]; ROWS],
+    format: PhantomData<W>,
 }
 
-/// Signed weights need some work of their own, which more rows share.
-const fn rows_at_once<S: Ints, W: Format>() -> usize {
-    if W::SIGNED { 4 } else { S::ROWS }
-}
-
-#[inline(always)]
-pub(super) fn multiply<S: Ints, W: Format>(s: S, tile: Tile<'_>, unpacked: &mut Buffer) {
-    let Tile { weights, row_bytes, outputs, input, rows, out, ahead, sums } = tile;
-    let (f, spans, chunks) = (s.floats(), input.cols.div_ceil(SPAN), even_chunks(rows.len(), MAX_ROWS));
-    let (unpacking, multiplying) = prefetches::<W>();
-    let per_span = chunks.len() * 2 * unpacking + rows.len().div_ceil(rows_at_once::<S, W>()) * 8 * multiplying;
-    ahead.pace(outputs.div_ceil(PANEL) * spans * per_span);
-    let (unpacked, mut cursor) = (&mut unpacked.resize::<[Unpacked; 2]>(1)[0], ahead.cursor());
-    for chunk in chunks {
-        let (rows, sums) = (&rows[chunk.clone()], sums.resize::<[F8<S>; 2]>(chunk.len()));
-        sums.fill(Zeroable::zeroed());
-        let mut row_spans = [&[] as &[Span]; MAX_ROWS];
-        for (spans, &row) in row_spans.iter_mut().zip(rows) {
-            *spans = input.spans(row);
-        }
-        for (panel, weights) in weights.chunks(PANEL * row_bytes).enumerate() {
-            for span in 0..spans {
-                for (half, unpacked) in unpacked.iter_mut().enumerate() {
-                    cursor.turn_corner(ahead);
-                    cursor.prefetch(unpacking);
-                    let rows = weights.get(8 * half * row_bytes..).unwrap_or_default();
-                    unpack::<S, W>(s, rows, row_bytes, span * W::BYTES, unpacked);
-                }
-                let mut rest = (&row_spans[..rows.len()], &mut *sums);
-                if rows_at_once::<S, W>() == 4 {
-                    rest = take_rows::<S, W, 4>(s, unpacked, span, rest, &mut cursor, ahead);
-                }
-                rest = take_rows::<S, W, 2>(s, unpacked, span, rest, &mut cursor, ahead);
-                take_rows::<S, W, 1>(s, unpacked, span, rest, &mut cursor, ahead);
-            }
-            for (index, (sums, &row)) in sums.iter_mut().zip(rows).enumerate() {
-                let scale = f.splat(rounded::scale(input.row(row)));
-                let out = &mut out[(chunk.start + index) * outputs..][panel * PANEL..outputs];
-                for (out, sums) in out.chunks_mut(8).zip(std::mem::replace(sums, Zeroable::zeroed())) {
-                    store_partial(f, f.mul(sums, scale), out);
-                }
+/// Evaluates `$value` for each vector of each row, and keeps the work in that order.
+macro_rules! each {
+    ($s:ident, |$row:ident, $vector:ident| $value:expr) => {{
+        let mut values = [[$s.splat(0); WIDE]; ROWS];
+        for $row in 0..ROWS {
+            for $vector in 0..WIDE {
+                values[$row][$vector] = $s.in_order(cast($value));
             }
         }
+        values
+    }};
+}
+
+impl<'a, S: Ints, W: Format, T: Word, const WIDE: usize, const ROWS: usize> Sums<'a, S, W, T, WIDE, ROWS> {
+    #[inline(always)]
+    pub(super) fn new(s: S, scales: [&'a Scales; WIDE], inputs: [&'a Span<T>; ROWS]) -> Self {
+        let zeros = [[s.splat(0); WIDE]; ROWS];
+        Self { s, scales, inputs, dots: [zeros; 4], totals: zeros, format: PhantomData }
     }
-    ahead.resume(cursor);
-}
 
-/// Unpacks the span at `offset` of the first eight of `rows`.
-#[inline(always)]
-fn unpack<S: Ints, W: Format>(s: S, rows: &[u8], row_bytes: usize, offset: usize, out: &mut Unpacked) {
-    let (bytes, len, mut padded) = (rows.get(offset..).unwrap_or_default(), W::BYTES.min(row_bytes - offset), None);
-    let rows = match Rows::new(bytes, row_bytes, W::BYTES).filter(|_| len == W::BYTES) {
-        Some(rows) => rows,
-        None => Rows::new(pad(bytes, row_bytes, len, &mut padded), MAX_SPAN_BYTES, W::BYTES).expect("eight rows fit"),
-    };
-    W::unpack(s, rows, out);
-}
-
-/// Copies `len` bytes of up to eight rows at the edge of a matrix. Zero bytes are blocks with a scale of zero.
-#[cold]
-fn pad<'a>(bytes: &[u8], stride: usize, len: usize, out: &'a mut Option<[[u8; MAX_SPAN_BYTES]; 8]>) -> &'a [u8] {
-    let out = out.insert([[0; MAX_SPAN_BYTES]; 8]);
-    for (out, row) in out.iter_mut().zip(bytes.chunks(stride)) {
-        out[..len].copy_from_slice(&row[..len]);
-    }
-    out.as_flattened()
-}
-
-/// Some input rows, and their sums.
-type Remaining<'a, S> = (&'a [&'a [Span]], &'a mut [[F8<S>; 2]]);
-
-/// Multiplies by `ROWS` rows at a time, and returns those that are left over.
-#[inline(always)]
-fn take_rows<'a, S: Ints, W: Format, const ROWS: usize>(
-    s: S,
-    weights: &[Unpacked; 2],
-    span: usize,
-    (rows, sums): Remaining<'a, S>,
-    cursor: &mut Cursor,
-    ahead: &mut Ahead,
-) -> Remaining<'a, S> {
-    let ((rows, other_rows), (sums, other_sums)) = (rows.as_chunks::<ROWS>(), sums.as_chunks_mut::<ROWS>());
-    for (rows, sums) in rows.iter().zip(sums) {
-        let mut inputs = [&rows[0][span]; ROWS];
-        for row in 1..ROWS {
-            inputs[row] = &rows[row][span];
+    /// Multiplies word `first + offset` of the span. `first` starts a group, `offset` is a constant below 32, and a
+    /// group's words come in order.
+    #[inline(always)]
+    pub(super) fn add(&mut self, first: usize, offset: usize, quants: [S::I; WIDE]) {
+        let Self { s, scales, inputs, totals, .. } = *self;
+        let (f, words, dots) = (s.floats(), W::GROUP / 4, &mut self.dots[offset / 8]);
+        let (group, mut columns) = (first / words + offset / words, [s.splat(0); ROWS]);
+        for row in 0..ROWS {
+            columns[row] = inputs[row].0[QUANTS][first + offset].lanes(s);
+            if offset.is_multiple_of(words) {
+                dots[row] = [if W::OFFSET == 0 { s.splat(0) } else { inputs[row].0[STARTS][group].lanes(s) }; WIDE];
+            }
         }
-        cursor.turn_corner(ahead);
-        accumulate::<S, W, ROWS>(s, weights, inputs, sums, cursor);
+        s.dots(W::SIGNED, dots, quants, columns);
+        if !(offset + 1).is_multiple_of(words) {
+            return;
+        }
+        self.totals = if W::WHOLE_SPANS {
+            let scaled = each!(s, |row, at| s.scale_dot(dots[row][at], cast(scales[at].groups[group])));
+            each!(s, |row, at| s.add(totals[row][at], scaled[row][at]))
+        } else {
+            let scaled = each!(s, |row, at| {
+                let (dot, multiplier) = (dots[row][at], inputs[row].0[MULTIPLIERS][group].lanes(s));
+                if W::SIGNED {
+                    f.mul(s.to_floats(dot), cast(multiplier))
+                } else {
+                    s.to_floats(s.scale_dot(dot, multiplier))
+                }
+            });
+            each!(s, |row, at| f.mul_add(cast(scaled[row][at]), cast(scales[at].groups[group]), cast(totals[row][at])))
+        };
     }
-    (other_rows, other_sums)
+
+    /// The span's products, in units of each input's step.
+    #[inline(always)]
+    pub(super) fn finish(self) -> [[S::I; WIDE]; ROWS] {
+        let (f, Self { s, scales, inputs, totals, .. }) = (self.s.floats(), self);
+        if !W::WHOLE_SPANS {
+            return totals;
+        }
+        let mut mins = [[s.splat(0); WIDE]; ROWS];
+        for pair in 0..W::MINS / 2 {
+            let products = each!(s, |row, at| {
+                let sums = cast(inputs[row].0[NEGATED_SUMS][pair].lanes(s));
+                f.pair_mul_add(cast(scales[at].mins[pair]), sums, f.splat(0.0))
+            });
+            mins = each!(s, |row, at| s.add(mins[row][at], products[row][at]));
+        }
+        let totals = each!(s, |row, at| s.to_floats(totals[row][at]));
+        let spans = each!(s, |row, at| f.mul(cast(totals[row][at]), cast(scales[at].units[0])));
+        if W::MINS == 0 {
+            return spans;
+        }
+        let mins = each!(s, |row, at| s.to_floats(mins[row][at]));
+        each!(s, |row, at| f.mul_add(cast(mins[row][at]), cast(scales[at].units[1]), cast(spans[row][at])))
+    }
 }
 
+/// A whole span's products, prefetching a line with each block of 32.
 #[inline(always)]
-fn accumulate<S: Ints, W: Format, const ROWS: usize>(
+pub(super) fn multiply_unpacked<S: Ints, W: Format, T: Word, const WIDE: usize, const ROWS: usize>(
     s: S,
-    weights: &[Unpacked; 2],
-    inputs: [&Span; ROWS],
-    sums: &mut [[F8<S>; 2]; ROWS],
+    weights: &[Unpacked; WIDE],
+    inputs: [&Span<T>; ROWS],
     ahead: &mut Cursor,
-) {
-    let (f, zero, words) = (s.floats(), s.splat(0), W::GROUP / 4);
-    let (mut totals, mut running) = ([[zero; 2]; ROWS], [[f.splat(0.0); 2]; ROWS]);
+) -> [[S::I; WIDE]; ROWS] {
+    let mut scales = [&weights[0].scales; WIDE];
+    for (scales, weights) in scales.iter_mut().zip(weights) {
+        *scales = &weights.scales;
+    }
+    let mut sums = Sums::<S, W, T, WIDE, ROWS>::new(s, scales, inputs);
     for block in 0..8 {
-        ahead.prefetch(prefetches::<W>().1);
-        let mut dots = [[zero; 2]; ROWS];
+        ahead.prefetch(1);
         unrolled!(word in [0, 1, 2, 3, 4, 5, 6, 7] {
-            let (group, column) = (block * (8 / words) + word / words, 8 * block + word);
-            let quants = [cast(weights[0].quants[column]), cast(weights[1].quants[column])];
-            let mut columns = [zero; ROWS];
-            for row in 0..ROWS {
-                columns[row] = s.splat(inputs[row].quants[column]);
-                if word.is_multiple_of(words) { dots[row] = [if W::OFFSET == 0 { zero } else { s.splat(inputs[row].starts[group]) }; 2];
-                }
+            let mut quants = [s.splat(0); WIDE];
+            for (quants, weights) in quants.iter_mut().zip(weights) {
+                *quants = cast(weights.quants[8 * block + word]);
             }
-            s.dots(W::SIGNED, &mut dots, quants, columns);
-            if (word + 1).is_multiple_of(words) {
-                for half in 0..2 {
-                    let scale = weights[half].scales[group];
-                    for row in 0..ROWS {
-                        let (dot, multiplier) = (dots[row][half], s.splat(inputs[row].multipliers[block]));
-                        if W::WHOLE_SPANS {
-                            totals[row][half] = s.in_order(s.scale_dot(dot, cast(scale), totals[row][half]));
-                        } else {
-                            let product = if W::SIGNED { f.mul(s.to_floats(dot), cast(multiplier)) } else { s.to_floats(s.scale_dot(dot, multiplier, zero)) };
-                            running[row][half] = f.mul_add(product, cast(scale), running[row][half]);
-                        }
-                    }
-                }
-            }
+            sums.add(8 * block, word, quants);
         });
     }
-    for row in 0..ROWS {
-        for (half, weights) in weights.iter().enumerate() {
-            let sum = &mut sums[row][half];
-            *sum = if W::WHOLE_SPANS {
-                add_span::<S, W>(s, weights, inputs[row], totals[row][half], *sum)
-            } else {
-                f.add(*sum, running[row][half])
-            };
-        }
-    }
+    sums.finish()
 }
 
-/// Adds a span's integer `total` and its mins to `sum`.
+/// Adds one span's `products` to eight outputs.
 #[inline(always)]
-fn add_span<S: Ints, W: Format>(s: S, weights: &Unpacked, input: &Span, total: S::I, sum: F8<S>) -> F8<S> {
-    let f = s.floats();
-    let mut span = f.mul(s.to_floats(total), cast(weights.units[0]));
-    if W::MINS > 0 {
-        let mut mins = f.splat(0.0);
-        for pair in 0..W::MINS / 2 {
-            mins = f.pair_mul_add(cast(weights.mins[pair]), cast(s.splat(input.negated_sums[pair])), mins);
-        }
-        span = f.mul_add(f.i32_to_f32(mins), cast(weights.units[1]), span);
-    }
-    f.mul_add(span, cast(s.splat(input.multipliers[0])), sum)
+pub(super) fn add_span<S: Ints>(s: S, products: S::I, step: f32, outputs: F8<S>) -> F8<S> {
+    s.floats().mul_add(cast(products), s.floats().splat(step), outputs)
 }

@@ -14,14 +14,20 @@ mod formats;
 mod input;
 mod integer;
 mod lanes;
+mod panels;
 mod rounded;
 mod schedule;
+mod strips;
 
 pub(crate) use ahead::Ahead;
 use formats::with_format;
+
 pub(crate) use input::Inputs;
 use input::{Encoding, Input};
 pub(crate) use schedule::{Finished, Product, Schedule, Space};
+
+/// The weight rows that a kernel takes together.
+const PANEL: usize = 16;
 
 /// One call of a kernel: some consecutive rows of a matrix, times some rows of an input.
 struct Tile<'a> {
@@ -31,26 +37,30 @@ struct Tile<'a> {
     outputs: usize,
     input: &'a Input,
     rows: &'a [u32],
-    /// For each of `rows`, one output for each row of `weights`.
+    /// For each of `rows`, one output for each row of `weights`, and then padding up to `stride`: a whole [`PANEL`].
     out: &'a mut [f32],
+    stride: usize,
     ahead: &'a mut Ahead,
     sums: &'a mut Buffer,
 }
 
 impl Tile<'_> {
-    fn multiply(self, isa: InstructionSet, dtype: DType, unpacked: &mut Buffer) {
+    fn multiply(self, isa: InstructionSet, dtype: DType, scratch: &mut [Buffer; 2]) {
         match (self.input.encoding, dtype) {
+            (Encoding::Rounded(_), _) if strips::suits(&self) => {
+                with_format!(dtype, W => with_ints!(isa, |s| strips::multiply::<_, W>(s, self, scratch)));
+            }
             (Encoding::Rounded(_), _) => {
-                with_format!(dtype, W => with_ints!(isa, |s| integer::multiply::<_, W>(s, self, unpacked)));
+                with_format!(dtype, W => with_ints!(isa, |s| panels::multiply::<_, W>(s, self, &mut scratch[0])));
             }
             (Encoding::Floats, DType::F32) => with_floats!(isa, |s| float::multiply::<_, float::F32>(s, self)),
             (Encoding::Floats, DType::F16) => with_floats!(isa, |s| float::multiply::<_, float::F16>(s, self)),
             (Encoding::Floats, DType::BF16) => with_floats!(isa, |s| float::multiply::<_, float::BF16>(s, self)),
             (Encoding::Floats, _) => {
-                let floats = unpacked.resize(self.outputs * self.input.cols);
+                let floats = scratch[0].resize(self.outputs * self.input.cols);
                 neap_quant::decode(dtype, self.weights, floats);
                 let tile = Tile { weights: cast_slice(floats), row_bytes: 4 * self.input.cols, ..self };
-                tile.multiply(isa, DType::F32, &mut Buffer::default());
+                tile.multiply(isa, DType::F32, &mut Default::default());
             }
         }
     }

@@ -1,11 +1,13 @@
 //! Inputs rounded to 8 bits for the integer kernel, in blocks of 256 for types with integer scales and of 32 otherwise.
 //!
-//! Each block's step is a 15-bit multiple of one scale for the row. So a block's step can be applied by an integer
-//! multiplication that AVX2 needs anyway, and the row's only once per output.
+//! Each block's step is a 15-bit multiple of one scale for the row. So a block of 32 has its step applied by an integer
+//! multiplication that AVX2 needs anyway.
 
-use bytemuck::{Pod, Zeroable, cast, cast_ref, cast_slice, cast_slice_mut};
+use std::ops::Range;
 
-use super::formats::{Format, SPAN};
+use bytemuck::{Pod, Zeroable, cast, cast_slice, cast_slice_mut};
+
+use super::formats::{Format, SPAN, Vector};
 use super::lanes::Rows;
 use crate::buffer::{LINE, Line};
 use crate::simd::Ints;
@@ -13,45 +15,65 @@ use crate::simd::math::{ROUNDER, max_magnitude};
 
 const MAX_MULTIPLIER: f32 = i16::MAX as f32;
 
-/// 256 inputs, with what one [`Format`] needs to know of them.
+/// 256 inputs, with what one [`Format`] needs to know of them. The constants below are its parts.
 #[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-pub(super) struct Span {
-    pub(super) quants: [u32; SPAN / 4],
-    /// Each block's multiplier: an f32, unless it scales a dot.
-    pub(super) multipliers: [u32; 8],
-    /// For each of the weights' mins, minus the sum of its inputs, two to a word.
-    pub(super) negated_sums: [u32; 8],
-    /// For each group, the dot that cancels the weights' offset.
-    pub(super) starts: [u32; 16],
+#[repr(transparent)]
+pub(super) struct Span<T>(pub(super) [T; MULTIPLIERS.end]);
+
+/// For each of the weights' mins, minus the sum of its inputs, two to a word.
+pub(super) const NEGATED_SUMS: Range<usize> = 0..8;
+pub(super) const QUANTS: Range<usize> = 8..72;
+/// For each group, the dot that cancels the weights' offset.
+pub(super) const STARTS: Range<usize> = 72..88;
+/// The multiplier of each block of 32: an f32, unless it scales a dot.
+pub(super) const MULTIPLIERS: Range<usize> = 88..96;
+
+/// 32 bits of one span for all the lanes, or of a span for each.
+pub(super) trait Word: Pod {
+    fn lanes<S: Ints>(self, s: S) -> S::I;
 }
 
-/// A row is a line that starts with its scale, then its spans.
+impl Word for u32 {
+    #[inline(always)]
+    fn lanes<S: Ints>(self, s: S) -> S::I {
+        s.splat(self)
+    }
+}
+
+impl Word for Vector {
+    #[inline(always)]
+    fn lanes<S: Ints>(self, _: S) -> S::I {
+        cast(self)
+    }
+}
+
+/// A span of a row. An input is its quant times `step`, and times its multiplier if it has one.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Rounded {
+    pub(super) step: f32,
+    pub(super) span: Span<u32>,
+}
+
 #[inline(always)]
 pub(super) fn lines(cols: usize) -> usize {
-    1 + cols.div_ceil(SPAN) * size_of::<Span>() / LINE
+    (cols.div_ceil(SPAN) * size_of::<Rounded>()).div_ceil(LINE)
 }
 
 #[inline(always)]
-pub(super) fn scale(row: &[Line]) -> f32 {
-    cast_slice(row)[0]
+pub(super) fn spans(row: &[Line], cols: usize) -> &[Rounded] {
+    cast_slice(&cast_slice::<_, u32>(row)[..cols.div_ceil(SPAN) * size_of::<Rounded>() / 4])
 }
 
-#[inline(always)]
-pub(super) fn spans(row: &[Line], cols: usize) -> &[Span] {
-    cast_slice(&row[1..lines(cols)])
-}
-
-/// Fills `row` from `values`. A NaN or an infinity among them leaves the scale not finite, and so every output.
+/// Fills `row` from `values`. A NaN or an infinity among them leaves the steps not finite, and so every output.
 #[inline(always)]
 pub(super) fn round<S: Ints, W: Format>(s: S, values: &[f32], row: &mut [Line]) {
     // The floor keeps the steps and their reciprocals normal numbers.
     let largest = max_magnitude(values);
     let largest = if largest < 1e-30 { 1e-30 } else { largest };
     let (scale, block_len) = (largest / (127.0 * MAX_MULTIPLIER), if W::WHOLE_SPANS { SPAN } else { 32 });
-    cast_slice_mut(row)[0] = scale;
-    let spans: &mut [Span] = cast_slice_mut(&mut row[1..lines(values.len())]);
-    for (span, values) in spans.iter_mut().zip(values.chunks(SPAN)) {
+    let spans = cast_slice_mut::<_, u8>(row).chunks_exact_mut(size_of::<Rounded>()).map(bytemuck::from_bytes_mut);
+    for (Rounded { step, span }, values) in spans.zip(values.chunks(SPAN)) {
         let (mut multipliers, mut reciprocals) = ([0.0; 8], [0.0; 8]);
         for (multiplier, block) in multipliers.iter_mut().zip(values.chunks_exact(block_len)) {
             *multiplier = max_magnitude(block);
@@ -60,7 +82,7 @@ pub(super) fn round<S: Ints, W: Format>(s: S, values: &[f32], row: &mut [Line]) 
             *multiplier = (*multiplier / largest * MAX_MULTIPLIER).ceil().clamp(1.0, MAX_MULTIPLIER);
             *reciprocal = 1.0 / (scale * *multiplier);
         }
-        let (quants, padding) = cast_slice_mut(&mut span.quants).split_at_mut(values.len());
+        let (quants, padding) = cast_slice_mut(&mut span.0[QUANTS]).split_at_mut(values.len());
         for ((quants, block), reciprocal) in
             quants.chunks_exact_mut(block_len).zip(values.chunks_exact(block_len)).zip(reciprocals)
         {
@@ -69,32 +91,32 @@ pub(super) fn round<S: Ints, W: Format>(s: S, values: &[f32], row: &mut [Line]) 
             }
         }
         padding.fill(0);
-        span.multipliers = cast(multipliers);
-        if !W::WHOLE_SPANS && !W::SIGNED {
-            for bits in &mut span.multipliers {
-                *bits = S::multiplier((f32::from_bits(*bits) + ROUNDER).to_bits() as u16 & 0x7FFF);
-            }
+        *step = if W::WHOLE_SPANS { scale * multipliers[0] } else { scale };
+        for (bits, multiplier) in span.0[MULTIPLIERS].iter_mut().zip(multipliers) {
+            let whole = (multiplier + ROUNDER).to_bits() as u16 & 0x7FFF;
+            *bits = if W::SIGNED { multiplier.to_bits() } else { S::multiplier(whole) };
         }
         summarise::<S, W>(s, span);
     }
 }
 
 #[inline(always)]
-fn summarise<S: Ints, W: Format>(s: S, span: &mut Span) {
-    let mut negated = *cast_ref::<_, [u8; SPAN]>(&span.quants);
-    for quant in &mut negated {
-        *quant = quant.wrapping_neg();
+fn summarise<S: Ints, W: Format>(s: S, span: &mut Span<u32>) {
+    let mut negated = [0; SPAN];
+    for (negated, quant) in negated.iter_mut().zip(cast_slice::<_, u8>(&span.0[QUANTS])) {
+        *negated = quant.wrapping_neg();
     }
     if W::OFFSET != 0 {
         let offset = if W::SIGNED { S::SIGNED_EXCESS } else { W::OFFSET };
-        for (starts, inputs) in span.starts.as_chunks_mut::<8>().0.iter_mut().zip(negated.chunks_exact(8 * W::GROUP)) {
+        for (starts, inputs) in span.0[STARTS].as_chunks_mut::<8>().0.iter_mut().zip(negated.chunks_exact(8 * W::GROUP))
+        {
             *starts = cast(eight_dots(s, offset, inputs));
         }
     }
     if let Some(len) = (8 * SPAN).checked_div(W::MINS) {
-        let all: &mut [[i16; 8]] = cast_slice_mut(&mut span.negated_sums);
+        let all: &mut [[i16; 8]] = cast_slice_mut(&mut span.0[NEGATED_SUMS]);
         for (sums, inputs) in all.iter_mut().zip(negated.chunks_exact(len)) {
-            let wide: [i32; 8] = cast(s.scale_dot(eight_dots(s, 1, inputs), s.splat(S::multiplier(1)), s.splat(0)));
+            let wide: [i32; 8] = cast(s.scale_dot(eight_dots(s, 1, inputs), s.splat(S::multiplier(1))));
             for (sum, wide) in sums.iter_mut().zip(wide) {
                 *sum = wide as i16;
             }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use neap_quant::HostTensor;
 
-use super::{Ahead, Encoding, Inputs, Tile, float};
+use super::{Ahead, Encoding, Inputs, PANEL, Tile};
 use crate::buffer::Buffer;
 use crate::isa::InstructionSet;
 use crate::simd::prefetch_near;
@@ -13,7 +13,7 @@ use crate::team::Grid;
 use crate::workspace::Context;
 
 /// The most weights in a job: small beside the second-level cache, and large beside the cost of starting it.
-const JOB_BYTES: usize = 128 << 10;
+const JOB_BYTES: usize = 256 << 10;
 /// Jobs are small enough that each thread has about this many, so that the threads finish together.
 const JOBS_PER_THREAD: usize = 16;
 /// How far beyond a job's weights the prefetching is when the job ends, at least and at most. A line must outlast
@@ -53,17 +53,26 @@ impl<'a> Product<'a> {
 pub(crate) struct Finished<'a> {
     pub(crate) product: usize,
     pub(crate) outputs: Range<usize>,
-    /// For each of the product's rows, those outputs of its matrix.
-    pub(crate) values: &'a [f32],
-    /// The same of its twin.
-    pub(crate) twin_values: &'a [f32],
+    /// For each of the product's rows, those outputs of its matrix, and the same of its twin.
+    values: [&'a [f32]; 2],
 }
 
 impl Finished<'_> {
     /// Each row's index within the product, and its values.
     #[inline(always)]
     pub(crate) fn rows(&self) -> impl Iterator<Item = (usize, &[f32])> {
-        self.values.chunks_exact(self.outputs.len()).enumerate()
+        self.rows_of(self.values[0]).enumerate()
+    }
+
+    #[inline(always)]
+    pub(crate) fn twin_rows(&self) -> impl Iterator<Item = &[f32]> {
+        self.rows_of(self.values[1])
+    }
+
+    #[inline(always)]
+    fn rows_of<'v>(&self, values: &'v [f32]) -> impl Iterator<Item = &'v [f32]> {
+        let len = self.outputs.len();
+        values.chunks_exact(len.next_multiple_of(PANEL)).map(move |row| &row[..len])
     }
 
     /// This job's part of `row` in `grid`.
@@ -97,13 +106,13 @@ pub(crate) struct Space {
     queued_job_bytes: usize,
     values: [Buffer; 2],
     sums: Buffer,
-    /// Quantised weights in the form that a kernel reads: a panel of integers, or in exact mode floats.
-    unpacked: Buffer,
+    /// Quantised weights in the form that a kernel reads, which in exact mode is floats, and inputs to match.
+    scratch: [Buffer; 2],
 }
 
 impl Space {
     pub(crate) fn bytes(&self) -> usize {
-        self.values.iter().chain([&self.sums, &self.unpacked]).map(Buffer::bytes).sum()
+        self.values.iter().chain(&self.scratch).chain([&self.sums]).map(Buffer::bytes).sum()
     }
 
     /// Computes some outputs of a product, prefetching `allowance` bytes meanwhile.
@@ -114,16 +123,17 @@ impl Space {
         outputs: Range<usize>,
         allowance: usize,
     ) -> [&[f32]; 2] {
-        let Self { ahead, values, sums, unpacked, .. } = self;
+        let Self { ahead, values, sums, scratch, .. } = self;
+        let stride = outputs.len().next_multiple_of(PANEL);
         values[1].resize::<f32>(0);
         for ((matrix, weights), values) in product.weights(outputs.clone()).zip(&mut *values) {
             ahead.allow(allowance / product.matrices().count());
             let (input, rows) = (product.inputs.of(matrix), product.rows);
-            let (row_bytes, out) = (weights.len() / outputs.len(), values.resize(rows.len() * outputs.len()));
-            Tile { weights, row_bytes, outputs: outputs.len(), input, rows, out, ahead, sums }.multiply(
+            let (row_bytes, out) = (weights.len() / outputs.len(), values.resize(rows.len() * stride));
+            Tile { weights, row_bytes, outputs: outputs.len(), input, rows, out, stride, ahead, sums }.multiply(
                 isa,
                 matrix.dtype(),
-                unpacked,
+                scratch,
             );
         }
         [values[0].get(), values[1].get()]
@@ -177,8 +187,8 @@ impl Schedule {
             let allowance =
                 ((job.work as f64 * bytes_per_work) as usize).clamp(to_reach(LEAD.start), to_reach(LEAD.end));
             space.queued_job_bytes -= job.bytes;
-            let [values, twin_values] = space.compute(isa, product(job.product), job.outputs.clone(), allowance);
-            finish(Finished { product: job.product, outputs: job.outputs.clone(), values, twin_values });
+            let values = space.compute(isa, product(job.product), job.outputs.clone(), allowance);
+            finish(Finished { product: job.product, outputs: job.outputs.clone(), values });
         });
     }
 
@@ -205,7 +215,7 @@ impl Schedule {
             let row_bytes: usize = product.matrices().map(|matrix| matrix.row(0).len()).sum();
             let row_work = product.work_per_output();
             let fitting = (JOB_BYTES / row_bytes).min(job_work / row_work);
-            let width = width.unwrap_or(fitting.max(1).next_multiple_of(float::PANEL));
+            let width = width.unwrap_or(fitting.max(1).next_multiple_of(PANEL));
             self.sorted.extend((0..outputs).step_by(width).map(|first| {
                 let outputs = first..outputs.min(first + width);
                 Job { product: index, bytes: outputs.len() * row_bytes, work: outputs.len() * row_work, outputs }

@@ -166,7 +166,7 @@ impl FeedForward<'_> {
 /// Writes `silu(gate) * up`.
 #[inline(always)]
 fn activate<S: Floats>(s: S, job: &Finished<'_>, inner: &Grid<'_, f32>, first_pair: usize) {
-    for ((row, gates), ups) in job.rows().zip(job.twin_values.chunks_exact(job.outputs.len())) {
+    for ((row, gates), ups) in job.rows().zip(job.twin_rows()) {
         // SAFETY: each pair belongs to one product.
         let out = unsafe { job.part(inner, first_pair + row) };
         for ((out, gates), ups) in out.chunks_mut(S::LANES).zip(gates.chunks(S::LANES)).zip(ups.chunks(S::LANES)) {

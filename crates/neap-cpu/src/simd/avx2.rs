@@ -116,8 +116,14 @@ macro_rules! shuffles {
 
         intrinsics! {
             fn load_halves(low: &[u8], high: &[u8]) -> __m256i {
-                _mm256_set_m128i(pod_read_unaligned(&high[..16]), pod_read_unaligned(&low[..16]))
+                let high = pod_read_unaligned(&high[..16]);
+                match low.get(..32) {
+                    // Zen can blend four times in a cycle, and insert once.
+                    Some(low) => _mm256_blend_epi32::<0x0F>(opaque(_mm256_broadcastsi128_si256(high)), pod_read_unaligned(low)),
+                    None => _mm256_set_m128i(high, pod_read_unaligned(&low[..16])),
+                }
             }
+            fn add(a: __m256i, b: __m256i) -> __m256i { _mm256_add_epi32(a, b) }
             fn and(a: __m256i, b: __m256i) -> __m256i { _mm256_and_si256(a, b) }
             fn or(a: __m256i, b: __m256i) -> __m256i { _mm256_or_si256(a, b) }
             fn shift_left(a: __m256i, bits: u32) -> __m256i { _mm256_sllv_epi32(a, cast([bits; 8])) }
@@ -163,6 +169,15 @@ fn in_order(mut value: __m256i) -> __m256i {
     value
 }
 
+/// Keeps the compiler from rewriting the instructions on either side as others.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn opaque(mut value: __m256i) -> __m256i {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) value, options(pure, nomem, nostack, preserves_flags)) };
+    value
+}
+
 /// A dot is two 16-bit sums in each lane. Widening them takes a multiplication, which applies the multiplier for free.
 impl Ints for Avx2 {
     const ROWS: usize = 2;
@@ -172,11 +187,11 @@ impl Ints for Avx2 {
 
     /// Every product comes before any sum, so that a sum finds its operands ready.
     #[inline(always)]
-    fn dots<const N: usize>(
+    fn dots<const WIDE: usize, const N: usize>(
         self,
         signed: bool,
-        dots: &mut [[__m256i; 2]; N],
-        weights: [__m256i; 2],
+        dots: &mut [[__m256i; WIDE]; N],
+        weights: [__m256i; WIDE],
         inputs: [__m256i; N],
     ) {
         let (zero, mut products) = (self.splat_byte(0), *dots);
@@ -212,8 +227,8 @@ impl Ints for Avx2 {
             let pairs = _mm256_shuffle_epi8(a, _mm256_or_si256(lanes, cast([pair; 16])));
             if signed { _mm256_srai_epi16::<8>(pairs) } else { pairs }
         }
-        fn scale_dot(dot: __m256i, multipliers: __m256i, total: __m256i) -> __m256i {
-            _mm256_add_epi32(total, _mm256_madd_epi16(dot, multipliers))
+        fn scale_dot(dot: __m256i, multipliers: __m256i) -> __m256i {
+            _mm256_madd_epi16(dot, multipliers)
         }
         fn signed_dot(dot: __m256i, weights: __m256i, inputs: __m256i) -> __m256i {
             let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(inputs, weights));
@@ -240,8 +255,8 @@ macro_rules! vnni {
                 fn byte_multipliers(a: __m256i, byte: u8, _signed: bool) -> __m256i {
                     _mm256_srai_epi32::<24>(_mm256_sllv_epi32(a, _mm256_set1_epi32(24 - 8 * i32::from(byte))))
                 }
-                fn scale_dot(dot: __m256i, multipliers: __m256i, total: __m256i) -> __m256i {
-                    _mm256_add_epi32(total, _mm256_mullo_epi32(dot, multipliers))
+                fn scale_dot(dot: __m256i, multipliers: __m256i) -> __m256i {
+                    _mm256_mullo_epi32(dot, multipliers)
                 }
             }
         }

@@ -112,8 +112,9 @@ pub(crate) trait Ints: Copy {
     /// As [`Floats::enter`].
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
 
-    /// The first 16 bytes of `low` and of `high`.
+    /// The first 16 bytes of `low` and of `high`. It may be quicker where `low` has 32.
     fn load_halves(self, low: &[u8], high: &[u8]) -> Self::I;
+    fn add(self, a: Self::I, b: Self::I) -> Self::I;
     fn and(self, a: Self::I, b: Self::I) -> Self::I;
     fn or(self, a: Self::I, b: Self::I) -> Self::I;
     fn shift_left(self, a: Self::I, bits: u32) -> Self::I;
@@ -139,8 +140,8 @@ pub(crate) trait Ints: Copy {
     }
     /// One signed byte of each lane, in that form. It may be quicker where no byte is `signed`.
     fn byte_multipliers(self, a: Self::I, byte: u8, signed: bool) -> Self::I;
-    /// `total + dot * multipliers`, as plain i32.
-    fn scale_dot(self, dot: Self::I, multipliers: Self::I, total: Self::I) -> Self::I;
+    /// `dot * multipliers`, as plain i32.
+    fn scale_dot(self, dot: Self::I, multipliers: Self::I) -> Self::I;
     /// As `dot`, for signed `weights` and `inputs` above -128, as plain i32. Each product is too large by
     /// [`SIGNED_EXCESS`](Self::SIGNED_EXCESS) times the input.
     fn signed_dot(self, dot: Self::I, weights: Self::I, inputs: Self::I) -> Self::I;
@@ -148,11 +149,11 @@ pub(crate) trait Ints: Copy {
 
     /// Advances the dot, `signed` or not, of each of the inputs with each of the weights.
     #[inline(always)]
-    fn dots<const N: usize>(
+    fn dots<const WIDE: usize, const N: usize>(
         self,
         signed: bool,
-        dots: &mut [[Self::I; 2]; N],
-        weights: [Self::I; 2],
+        dots: &mut [[Self::I; WIDE]; N],
+        weights: [Self::I; WIDE],
         inputs: [Self::I; N],
     ) {
         for (dots, inputs) in dots.iter_mut().zip(inputs) {
@@ -198,6 +199,8 @@ macro_rules! enter_with {
             #[target_feature(enable = $features)]
             #[inline(never)]
             fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
+                // An aligned local aligns the whole frame, so that no spilled vector straddles two cache lines.
+                std::hint::black_box(&mut std::mem::MaybeUninit::<$crate::buffer::Line>::uninit());
                 kernel()
             }
             // SAFETY: the token proves that the processor has these features.

@@ -120,6 +120,7 @@ impl Ints for NeonDot {
     }
 
     intrinsics! {
+        fn add(a: I, b: I) -> I { halves!(|a, b| vaddq_u32(a, b)) }
         fn and(a: I, b: I) -> I { halves!(|a, b| vandq_u32(a, b)) }
         fn or(a: I, b: I) -> I { halves!(|a, b| vorrq_u32(a, b)) }
         fn shift_left(a: I, bits: u32) -> I { halves!(|a| vshlq_u32(a, vdupq_n_s32(bits as i32))) }
@@ -140,9 +141,7 @@ impl Ints for NeonDot {
         fn byte_multipliers(a: I, byte: u8, _signed: bool) -> I {
             halves!(|a| cast(vshrq_n_s32::<24>(vshlq_s32(cast(a), vdupq_n_s32(24 - 8 * i32::from(byte))))))
         }
-        fn scale_dot(dot: I, multipliers: I, total: I) -> I {
-            halves!(|dot, multipliers, total| vmlaq_u32(total, dot, multipliers))
-        }
+        fn scale_dot(dot: I, multipliers: I) -> I { halves!(|dot, multipliers| vmulq_u32(dot, multipliers)) }
         fn dot(dot: I, unsigned: I, signed: I) -> I { halves!(|dot, unsigned, signed| sdot(dot, unsigned, signed)) }
     }
 

@@ -82,6 +82,10 @@ impl Ints for Portable {
         cast([low, high].map(|half| pod_read_unaligned::<[u8; 16]>(&half[..16])))
     }
 
+    fn add(self, a: Self::I, b: Self::I) -> Self::I {
+        from_fn(|i| a[i].wrapping_add(b[i]))
+    }
+
     fn and(self, a: Self::I, b: Self::I) -> Self::I {
         from_fn(|i| a[i] & b[i])
     }
@@ -123,8 +127,8 @@ impl Ints for Portable {
         a.map(|lane| (lane >> (8 * byte)) as i8 as u32)
     }
 
-    fn scale_dot(self, dot: Self::I, multipliers: Self::I, total: Self::I) -> Self::I {
-        from_fn(|i| total[i].wrapping_add(dot[i].wrapping_mul(multipliers[i])))
+    fn scale_dot(self, dot: Self::I, multipliers: Self::I) -> Self::I {
+        from_fn(|i| dot[i].wrapping_mul(multipliers[i]))
     }
 
     fn signed_dot(self, start: Self::I, weights: Self::I, inputs: Self::I) -> Self::I {

@@ -1,0 +1,139 @@
+//! The integer kernel for many input rows, and for any shape.
+//!
+//! A *panel* is 16 rows of the matrix, one to a lane. One span of it is unpacked into the first-level cache, and all
+//! the input rows pass by, each broadcast to the lanes.
+
+use bytemuck::{cast, cast_slice_mut};
+
+use super::ahead::{Ahead, Cursor};
+use super::formats::{Format, SPAN, Unpacked};
+use super::integer::{add_span, multiply_unpacked};
+use super::lanes::Rows;
+use super::rounded::Rounded;
+use super::{PANEL, Tile, even_chunks};
+use crate::buffer::{Buffer, LINE};
+use crate::simd::{F8, Ints};
+
+/// This many inputs stay in the second-level cache while the panels pass by.
+const MAX_ROWS: usize = 64;
+/// The bytes of a span of the widest type.
+const MAX_SPAN_BYTES: usize = 272;
+
+/// Signed weights need some work of their own, which more rows share.
+const fn rows_at_once<S: Ints, W: Format>() -> usize {
+    if W::SIGNED { 4 } else { S::ROWS }
+}
+
+/// The lines prefetched with each quarter that is unpacked. With a single row's, they come to the weights themselves.
+const fn prefetches<W: Format>() -> usize {
+    2 * W::BYTES / LINE
+}
+
+#[inline(always)]
+pub(super) fn multiply<S: Ints, W: Format>(s: S, tile: Tile<'_>, unpacked: &mut Buffer) {
+    let Tile { weights, row_bytes, input, rows, out, stride, ahead, .. } = tile;
+    let (panels, spans, chunks) = (stride / PANEL, input.cols.div_ceil(SPAN), even_chunks(rows.len(), MAX_ROWS));
+    let per_span = chunks.len() * prefetches::<W>() + rows.len().div_ceil(rows_at_once::<S, W>());
+    ahead.pace(panels * spans * 8 * per_span);
+    let (unpacked, mut cursor) = (&mut unpacked.resize::<[Unpacked; 2]>(1)[0], ahead.cursor());
+    out.fill(0.0);
+    for chunk in chunks {
+        let (rows, out) = (&rows[chunk.clone()], cast_slice_mut(&mut out[chunk.start * stride..chunk.end * stride]));
+        let mut inputs = [&[] as &[Rounded]; MAX_ROWS];
+        for (spans, &row) in inputs.iter_mut().zip(rows) {
+            *spans = input.spans(row);
+        }
+        for (panel, weights) in weights.chunks(PANEL * row_bytes).enumerate() {
+            for span in 0..spans {
+                for (half, unpacked) in unpacked.iter_mut().enumerate() {
+                    cursor.turn_corner(ahead);
+                    let rows = weights.get(8 * half * row_bytes..).unwrap_or_default();
+                    unpack::<S, W>(s, rows, row_bytes, span * W::BYTES, unpacked, &mut cursor);
+                }
+                let mut rest = Remaining { inputs: &inputs[..rows.len()], span, out, place: panel, panels };
+
+                if rows_at_once::<S, W>() == 4 {
+                    rest.take::<W, 4>(s, unpacked, &mut cursor, ahead);
+                }
+                rest.take::<W, 2>(s, unpacked, &mut cursor, ahead);
+                rest.take::<W, 1>(s, unpacked, &mut cursor, ahead);
+            }
+        }
+    }
+    ahead.resume(cursor);
+}
+
+/// Unpacks the span at `offset` of the first eight of `rows`.
+#[inline(always)]
+fn unpack<S: Ints, W: Format>(
+    s: S,
+    rows: &[u8],
+    row_bytes: usize,
+    offset: usize,
+    out: &mut Unpacked,
+    ahead: &mut Cursor,
+) {
+    let (bytes, len, mut padded) = (rows.get(offset..).unwrap_or_default(), W::BYTES.min(row_bytes - offset), None);
+    let rows = match Rows::new(bytes, row_bytes, W::BYTES).filter(|_| len == W::BYTES) {
+        Some(rows) => rows,
+        None => Rows::new(pad(bytes, row_bytes, len, &mut padded), MAX_SPAN_BYTES, W::BYTES).expect("eight rows fit"),
+    };
+    for quarter in 0..4 {
+        W::quarter(
+            s,
+            rows,
+            quarter,
+            #[inline(always)]
+            |first, offset, word| out.quants[first + offset] = cast(word),
+        );
+        ahead.prefetch(prefetches::<W>());
+    }
+    W::scales(s, rows, &mut out.scales);
+}
+
+/// Copies `len` bytes of up to eight rows at the edge of a matrix. Zero bytes are blocks with a scale of zero.
+#[cold]
+fn pad<'a>(bytes: &[u8], stride: usize, len: usize, out: &'a mut Option<[[u8; MAX_SPAN_BYTES]; 8]>) -> &'a [u8] {
+    let out = out.insert([[0; MAX_SPAN_BYTES]; 8]);
+    for (out, row) in out.iter_mut().zip(bytes.chunks(stride)) {
+        out[..len].copy_from_slice(&row[..len]);
+    }
+    out.as_flattened()
+}
+
+/// The input rows that have yet to meet a span of a panel.
+struct Remaining<'a, S: Ints> {
+    inputs: &'a [&'a [Rounded]],
+    span: usize,
+    /// Each row's outputs, of which the first remaining row's are at `place`.
+    out: &'a mut [[F8<S>; 2]],
+    place: usize,
+    panels: usize,
+}
+
+impl<S: Ints> Remaining<'_, S> {
+    /// Multiplies by `ROWS` rows at a time, while there are that many.
+    #[inline(always)]
+    fn take<W: Format, const ROWS: usize>(
+        &mut self,
+        s: S,
+        weights: &[Unpacked; 2],
+        cursor: &mut Cursor,
+        ahead: &mut Ahead,
+    ) {
+        while let Some((rows, others)) = self.inputs.split_first_chunk::<ROWS>() {
+            let mut spans = [&rows[0][self.span].span; ROWS];
+            for row in 1..ROWS {
+                spans[row] = &rows[row][self.span].span;
+            }
+            cursor.turn_corner(ahead);
+            let products = multiply_unpacked::<S, W, u32, 2, ROWS>(s, weights, spans, cursor);
+            for row in 0..ROWS {
+                let (step, out) = (rows[row][self.span].step, &mut self.out[self.place]);
+                *out = [add_span(s, products[row][0], step, out[0]), add_span(s, products[row][1], step, out[1])];
+                self.place += self.panels;
+            }
+            self.inputs = others;
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The integer kernel for a few input rows, as most experts have in a step.
+//!
+//! A *strip* is eight consecutive spans of the matrix, one to a lane. So weights are read once, from first to last, and
+//! the first rows multiply them as they are unpacked. Each input row is first copied into lanes to match.
+
+use bytemuck::{cast, cast_slice};
+
+use super::Tile;
+use super::ahead::Cursor;
+use super::formats::{Format, SPAN, Unpacked, Vector};
+use super::integer::{Sums, add_span, multiply_unpacked};
+use super::lanes::{Rows, words_of};
+use super::rounded::{MULTIPLIERS, NEGATED_SUMS, QUANTS, Rounded, STARTS, Span};
+use crate::buffer::{Buffer, LINE};
+use crate::simd::{Floats, Ints};
+
+/// The rows that share each load of weights.
+const ROWS: usize = 4;
+/// This many strips of inputs stay in the first-level cache.
+const MOST_INPUTS: usize = 9;
+
+/// The strips that pass before the lanes hold the same columns again.
+fn period(spans: usize) -> usize {
+    spans >> spans.trailing_zeros().min(3)
+}
+
+pub(super) fn suits(tile: &Tile<'_>) -> bool {
+    let (cols, rows) = (tile.input.cols, tile.rows.len());
+    cols.is_multiple_of(SPAN) && tile.outputs.is_multiple_of(8) && rows * period(cols / SPAN) <= MOST_INPUTS
+}
+
+/// The lines prefetched with each quarter of a strip, which come to a little more than the weights themselves.
+const fn prefetches<W: Format>() -> usize {
+    2 * W::BYTES / LINE + 1
+}
+
+#[inline(always)]
+pub(super) fn multiply<S: Ints, W: Format>(s: S, mut tile: Tile<'_>, scratch: &mut [Buffer; 2]) {
+    let (input, rows, spans) = (tile.input, tile.rows, tile.input.cols / SPAN);
+    let ([unpacked, inputs], strips) = (scratch, tile.outputs / 8 * spans);
+    let (unpacked, inputs) = (&mut unpacked.resize(1)[0], inputs.resize(period(spans) * rows.len()));
+    for (strip, inputs) in inputs.chunks_exact_mut(rows.len()).enumerate() {
+        for (out, &row) in inputs.iter_mut().zip(rows) {
+            spread::<S, W>(s, input.spans(row), 8 * strip, out);
+        }
+    }
+
+    tile.ahead.pace(strips * (4 * prefetches::<W>() + (rows.len() - 1) / ROWS * 8));
+    let inputs = &*inputs;
+    macro_rules! first_rows {
+        ($count:expr) => {
+            s.enter(
+                #[inline(always)]
+                || multiply_strips::<S, W, $count>(s, &mut tile, inputs, unpacked),
+            )
+        };
+    }
+    match rows.len() % ROWS {
+        1 => first_rows!(1),
+        2 => first_rows!(2),
+        3 => first_rows!(3),
+        _ => first_rows!(ROWS),
+    }
+
+    let products = tile.sums.get::<Vector>().chunks_exact(strips + 1);
+    for ((products, &row), out) in products.zip(rows).zip(tile.out.chunks_exact_mut(tile.stride)) {
+        add_spans(s, cast_slice(products), input.spans(row), &mut out[..tile.outputs]);
+    }
+}
+
+/// Puts span `first` of a row in the first lane, and those after it in the others, starting over at the row's end.
+#[inline(always)]
+fn spread<S: Ints, W: Format>(s: S, row: &[Rounded], first: usize, out: &mut Span<Vector>) {
+    let mut lanes = [&row[0].span; 8];
+    for (lane, rounded) in lanes.iter_mut().zip(row.iter().cycle().skip(first % row.len())) {
+        *lane = &rounded.span;
+    }
+    let starts = if W::OFFSET == 0 { 0 } else { SPAN / W::GROUP };
+    let multipliers = if W::WHOLE_SPANS { 0 } else { MULTIPLIERS.len() };
+    for (part, used) in
+        [(NEGATED_SUMS, W::MINS / 2), (QUANTS, QUANTS.len()), (STARTS, starts), (MULTIPLIERS, multipliers)]
+    {
+        for (index, out) in out.0[part.clone()][..used].as_chunks_mut::<4>().0.iter_mut().enumerate() {
+            *out = cast(words_of(s, |lane| cast_slice(&lanes[lane].0[part.start + 4 * index..][..4])));
+        }
+    }
+}
+
+/// Leaves in `tile.sums` each row's products with every span of the weights, and a spare vector.
+#[inline(always)]
+fn multiply_strips<S: Ints, W: Format, const FIRST: usize>(
+    s: S,
+    tile: &mut Tile<'_>,
+    inputs: &[Span<Vector>],
+    unpacked: &mut [Unpacked; 1],
+) {
+    let (rows, strips) = (tile.rows.len(), tile.weights.chunks_exact(8 * W::BYTES));
+    let (stride, mut cursor) = (strips.len() + 1, tile.ahead.cursor());
+    let (products, mut next_input) = (tile.sums.resize::<S::I>(rows * stride), 0);
+    for (index, strip) in strips.enumerate() {
+        let (first, others) = inputs[next_input..][..rows].split_first_chunk().expect("the first rows are among them");
+        next_input = if next_input + rows == inputs.len() { 0 } else { next_input + rows };
+        cursor.turn_corner(tile.ahead);
+        let mut place = index;
+        for [product] in unpack_and_multiply::<S, W, FIRST>(s, strip, first, &mut unpacked[0], &mut cursor) {
+            (products[place], place) = (product, place + stride);
+        }
+        for inputs in others.as_chunks::<ROWS>().0 {
+            for [product] in multiply_unpacked::<S, W, _, 1, ROWS>(s, unpacked, inputs.each_ref(), &mut cursor) {
+                (products[place], place) = (product, place + stride);
+            }
+        }
+    }
+    tile.ahead.resume(cursor);
+}
+
+#[inline(always)]
+fn unpack_and_multiply<S: Ints, W: Format, const ROWS: usize>(
+    s: S,
+    strip: &[u8],
+    inputs: &[Span<Vector>; ROWS],
+    Unpacked { quants, scales }: &mut Unpacked,
+    ahead: &mut Cursor,
+) -> [[S::I; 1]; ROWS] {
+    let lanes = Rows::new(strip, W::BYTES, W::BYTES).expect("a strip is eight spans");
+    W::scales(s, lanes, scales);
+    let mut sums = Sums::<S, W, _, 1, ROWS>::new(s, [scales], inputs.each_ref());
+    for quarter in 0..4 {
+        ahead.prefetch(prefetches::<W>());
+        W::quarter(
+            s,
+            lanes,
+            quarter,
+            #[inline(always)]
+            |first, offset, word| {
+                quants[first + offset] = cast(word);
+                sums.add(first, offset, [word]);
+            },
+        );
+    }
+    sums.finish()
+}
+
+/// Adds up each output's consecutive `products`, of which there are a few to spare at the end.
+#[inline(always)]
+fn add_spans<S: Ints>(s: S, products: &[u8], input: &[Rounded], out: &mut [f32]) {
+    let (stride, (fours, rest)) = (size_of::<f32>() * input.len(), input.as_chunks::<4>());
+    for (index, out) in out.as_chunks_mut::<8>().0.iter_mut().enumerate() {
+        let outputs = Rows::new(&products[8 * index * stride..], stride, stride + 16).expect("there are spares");
+        let mut sums = s.floats().splat(0.0);
+        for (four, inputs) in fours.iter().enumerate() {
+            for (products, input) in outputs.words(s, 16 * four).into_iter().zip(inputs) {
+                sums = add_span(s, products, input.step, sums);
+            }
+        }
+        if !rest.is_empty() {
+            for (span, products) in outputs.words(s, 16 * fours.len()).into_iter().enumerate().take(3) {
+                if let Some(input) = rest.get(span) {
+                    sums = add_span(s, products, input.step, sums);
+                }
+            }
+        }
+        *out = cast(sums);
+    }
+}
