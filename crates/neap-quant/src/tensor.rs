@@ -13,6 +13,9 @@ pub struct HostTensor {
     bytes: Bytes,
     dtype: DType,
     shape: Arc<[usize]>,
+    /// Kept here because a pass asks for them of thousands of tensors, and `shape` is another cache miss away.
+    rows: usize,
+    cols: usize,
 }
 
 impl HostTensor {
@@ -22,7 +25,8 @@ impl HostTensor {
         if bytes.len() != expected {
             return Err(Error::ByteCount { dtype, shape: shape.to_vec(), expected, found: bytes.len() });
         }
-        Ok(Self { bytes, dtype, shape: shape.into() })
+        let (rows, cols) = (shape.iter().rev().skip(1).product(), shape.last().copied().unwrap_or(1));
+        Ok(Self { bytes, dtype, shape: shape.into(), rows, cols })
     }
 
     /// Rounds or quantises `values` to `dtype`.
@@ -53,12 +57,12 @@ impl HostTensor {
 
     /// The last dimension.
     pub fn cols(&self) -> usize {
-        self.shape.last().copied().unwrap_or(1)
+        self.cols
     }
 
     /// The product of every dimension but the last.
     pub fn rows(&self) -> usize {
-        self.shape.iter().rev().skip(1).product()
+        self.rows
     }
 
     /// The bytes of one row.

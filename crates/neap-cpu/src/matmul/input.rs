@@ -42,7 +42,7 @@ impl Input {
     pub(super) fn resize(&mut self, encoding: Encoding, rows: usize, cols: usize) -> (&mut [Line], usize) {
         let lines = match encoding {
             Encoding::Floats => cols.next_multiple_of(float::PADDING) * size_of::<f32>() / LINE,
-            Encoding::Rounded(_) => rounded::lines(cols),
+            Encoding::Rounded(_) => rounded::bytes(cols).div_ceil(LINE),
         };
         // An odd stride spreads the rows over the cache's sets.
         (self.encoding, self.cols, self.stride) = (encoding, cols, lines | 1);

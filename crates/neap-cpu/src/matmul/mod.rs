@@ -7,6 +7,7 @@ use neap_quant::DType;
 
 use crate::buffer::Buffer;
 use crate::isa::{InstructionSet, with_floats, with_ints};
+use crate::simd::Ints;
 
 mod ahead;
 mod float;
@@ -20,7 +21,7 @@ mod schedule;
 mod strips;
 
 pub(crate) use ahead::Ahead;
-use formats::with_format;
+use formats::{Format, with_format};
 
 pub(crate) use input::Inputs;
 use input::{Encoding, Input};
@@ -37,6 +38,8 @@ struct Tile<'a> {
     outputs: usize,
     input: &'a Input,
     rows: &'a [u32],
+    /// Whether the last tile had this shape and these inputs.
+    same_inputs: bool,
     /// For each of `rows`, one output for each row of `weights`, and then padding up to `stride`: a whole [`PANEL`].
     out: &'a mut [f32],
     stride: usize,
@@ -47,11 +50,8 @@ struct Tile<'a> {
 impl Tile<'_> {
     fn multiply(self, isa: InstructionSet, dtype: DType, scratch: &mut [Buffer; 2]) {
         match (self.input.encoding, dtype) {
-            (Encoding::Rounded(_), _) if strips::suits(&self) => {
-                with_format!(dtype, W => with_ints!(isa, |s| strips::multiply::<_, W>(s, self, scratch)));
-            }
             (Encoding::Rounded(_), _) => {
-                with_format!(dtype, W => with_ints!(isa, |s| panels::multiply::<_, W>(s, self, &mut scratch[0])));
+                with_format!(dtype, W => with_ints!(isa, |s| self.multiply_rounded::<_, W>(s, scratch)))
             }
             (Encoding::Floats, DType::F32) => with_floats!(isa, |s| float::multiply::<_, float::F32>(s, self)),
             (Encoding::Floats, DType::F16) => with_floats!(isa, |s| float::multiply::<_, float::F16>(s, self)),
@@ -62,6 +62,18 @@ impl Tile<'_> {
                 let tile = Tile { weights: cast_slice(floats), row_bytes: 4 * self.input.cols, ..self };
                 tile.multiply(isa, DType::F32, &mut Default::default());
             }
+        }
+    }
+
+    #[inline(always)]
+    fn multiply_rounded<S: Ints, W: Format>(self, s: S, scratch: &mut [Buffer; 2]) {
+        if S::NATIVE && strips::suits(&self) {
+            strips::multiply::<S, W>(s, self, scratch);
+        } else {
+            s.enter(
+                #[inline(always)]
+                || panels::multiply::<S, W>(s, self, &mut scratch[0]),
+            );
         }
     }
 }

@@ -1,15 +1,15 @@
 //! Inputs rounded to 8 bits for the integer kernel, in blocks of 256 for types with integer scales and of 32 otherwise.
 //!
-//! Each block's step is a 15-bit multiple of one scale for the row. So a block of 32 has its step applied by an integer
-//! multiplication that AVX2 needs anyway.
+//! A block of 32 has a 15-bit multiple of its span's step, which is applied by an integer multiplication that AVX2 needs
+//! anyway.
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, cast, cast_slice, cast_slice_mut};
 
 use super::formats::{Format, SPAN, Vector};
-use super::lanes::Rows;
-use crate::buffer::{LINE, Line};
+use super::lanes::words_of;
+use crate::buffer::Line;
 use crate::simd::Ints;
 use crate::simd::math::{ROUNDER, max_magnitude};
 
@@ -56,47 +56,60 @@ pub(super) struct Rounded {
 }
 
 #[inline(always)]
-pub(super) fn lines(cols: usize) -> usize {
-    (cols.div_ceil(SPAN) * size_of::<Rounded>()).div_ceil(LINE)
+pub(super) fn bytes(cols: usize) -> usize {
+    cols.div_ceil(SPAN) * size_of::<Rounded>()
 }
 
 #[inline(always)]
 pub(super) fn spans(row: &[Line], cols: usize) -> &[Rounded] {
-    cast_slice(&cast_slice::<_, u32>(row)[..cols.div_ceil(SPAN) * size_of::<Rounded>() / 4])
+    cast_slice(&cast_slice::<_, u8>(row)[..bytes(cols)])
 }
 
-/// Fills `row` from `values`. A NaN or an infinity among them leaves the steps not finite, and so every output.
+/// Fills `row` from `values`. A NaN or an infinity among them leaves a step that isn't finite, and so every output.
 #[inline(always)]
 pub(super) fn round<S: Ints, W: Format>(s: S, values: &[f32], row: &mut [Line]) {
-    // The floor keeps the steps and their reciprocals normal numbers.
-    let largest = max_magnitude(values);
-    let largest = if largest < 1e-30 { 1e-30 } else { largest };
-    let (scale, block_len) = (largest / (127.0 * MAX_MULTIPLIER), if W::WHOLE_SPANS { SPAN } else { 32 });
-    let spans = cast_slice_mut::<_, u8>(row).chunks_exact_mut(size_of::<Rounded>()).map(bytemuck::from_bytes_mut);
-    for (Rounded { step, span }, values) in spans.zip(values.chunks(SPAN)) {
-        let (mut multipliers, mut reciprocals) = ([0.0; 8], [0.0; 8]);
-        for (multiplier, block) in multipliers.iter_mut().zip(values.chunks_exact(block_len)) {
+    let spans: &mut [Rounded] = cast_slice_mut(&mut cast_slice_mut::<_, u8>(row)[..bytes(values.len())]);
+    for (out, values) in spans.iter_mut().zip(values.chunks(SPAN)) {
+        let (quants, padding) = cast_slice_mut(&mut out.span.0[QUANTS]).split_at_mut(values.len());
+        if W::WHOLE_SPANS {
+            out.step = at_least_tiny(max_magnitude(values)) / 127.0;
+            round_block(values, out.step.recip(), quants);
+            continue;
+        }
+        let (blocks, mut multipliers) = (values.as_chunks::<32>().0, [0.0; 8]);
+        for (multiplier, block) in multipliers.iter_mut().zip(blocks) {
             *multiplier = max_magnitude(block);
         }
+        let (largest, mut reciprocals) = (at_least_tiny(max_magnitude(&multipliers)), [0.0; 8]);
+        out.step = largest / (127.0 * MAX_MULTIPLIER);
         for (multiplier, reciprocal) in multipliers.iter_mut().zip(&mut reciprocals) {
             *multiplier = (*multiplier / largest * MAX_MULTIPLIER).ceil().clamp(1.0, MAX_MULTIPLIER);
-            *reciprocal = 1.0 / (scale * *multiplier);
+            *reciprocal = 1.0 / (out.step * *multiplier);
         }
-        let (quants, padding) = cast_slice_mut(&mut span.0[QUANTS]).split_at_mut(values.len());
-        for ((quants, block), reciprocal) in
-            quants.chunks_exact_mut(block_len).zip(values.chunks_exact(block_len)).zip(reciprocals)
-        {
-            for (quant, value) in quants.iter_mut().zip(block) {
-                *quant = (value * reciprocal + ROUNDER).to_bits() as u8;
-            }
+        for ((quants, block), reciprocal) in quants.as_chunks_mut::<32>().0.iter_mut().zip(blocks).zip(reciprocals) {
+            round_block(block, reciprocal, quants);
         }
         padding.fill(0);
-        *step = if W::WHOLE_SPANS { scale * multipliers[0] } else { scale };
-        for (bits, multiplier) in span.0[MULTIPLIERS].iter_mut().zip(multipliers) {
+        for (bits, multiplier) in out.span.0[MULTIPLIERS].iter_mut().zip(multipliers) {
             let whole = (multiplier + ROUNDER).to_bits() as u16 & 0x7FFF;
             *bits = if W::SIGNED { multiplier.to_bits() } else { S::multiplier(whole) };
         }
-        summarise::<S, W>(s, span);
+    }
+    for out in spans {
+        summarise::<S, W>(s, &mut out.span);
+    }
+}
+
+/// Keeps steps and their reciprocals normal numbers, and a NaN a NaN.
+#[inline(always)]
+fn at_least_tiny(magnitude: f32) -> f32 {
+    if magnitude < 1e-30 { 1e-30 } else { magnitude }
+}
+
+#[inline(always)]
+fn round_block(values: &[f32], reciprocal: f32, quants: &mut [u8]) {
+    for (quant, value) in quants.iter_mut().zip(values) {
+        *quant = (value * reciprocal + ROUNDER).to_bits() as u8;
     }
 }
 
@@ -108,8 +121,8 @@ fn summarise<S: Ints, W: Format>(s: S, span: &mut Span<u32>) {
     }
     if W::OFFSET != 0 {
         let offset = if W::SIGNED { S::SIGNED_EXCESS } else { W::OFFSET };
-        for (starts, inputs) in span.0[STARTS].as_chunks_mut::<8>().0.iter_mut().zip(negated.chunks_exact(8 * W::GROUP))
-        {
+        let all = span.0[STARTS].as_chunks_mut::<8>().0;
+        for (starts, inputs) in all.iter_mut().zip(negated.chunks_exact(8 * W::GROUP)) {
             *starts = cast(eight_dots(s, offset, inputs));
         }
     }
@@ -129,7 +142,7 @@ fn summarise<S: Ints, W: Format>(s: S, span: &mut Span<u32>) {
 fn eight_dots<S: Ints>(s: S, weight: u8, inputs: &[u8]) -> S::I {
     let (len, mut dots) = (inputs.len() / 8, s.splat(0));
     for offset in (0..len).step_by(16) {
-        for words in Rows::new(inputs, len, len).expect("eight eighths fit").words(s, offset) {
+        for words in words_of(s, |lane| &inputs[lane * len + offset..][..16]) {
             dots = s.dot(dots, s.splat_byte(weight), words);
         }
     }

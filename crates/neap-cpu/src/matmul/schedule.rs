@@ -13,7 +13,7 @@ use crate::team::Grid;
 use crate::workspace::Context;
 
 /// The most weights in a job: small beside the second-level cache, and large beside the cost of starting it.
-const JOB_BYTES: usize = 256 << 10;
+const JOB_BYTES: usize = 512 << 10;
 /// Jobs are small enough that each thread has about this many, so that the threads finish together.
 const JOBS_PER_THREAD: usize = 16;
 /// How far beyond a job's weights the prefetching is when the job ends, at least and at most. A line must outlast
@@ -125,16 +125,15 @@ impl Space {
     ) -> [&[f32]; 2] {
         let Self { ahead, values, sums, scratch, .. } = self;
         let stride = outputs.len().next_multiple_of(PANEL);
+        let mut last_type = None;
         values[1].resize::<f32>(0);
         for ((matrix, weights), values) in product.weights(outputs.clone()).zip(&mut *values) {
             ahead.allow(allowance / product.matrices().count());
             let (input, rows) = (product.inputs.of(matrix), product.rows);
             let (row_bytes, out) = (weights.len() / outputs.len(), values.resize(rows.len() * stride));
-            Tile { weights, row_bytes, outputs: outputs.len(), input, rows, out, stride, ahead, sums }.multiply(
-                isa,
-                matrix.dtype(),
-                scratch,
-            );
+            let same_inputs = last_type.replace(matrix.dtype()) == Some(matrix.dtype());
+            Tile { weights, row_bytes, outputs: outputs.len(), input, rows, same_inputs, out, stride, ahead, sums }
+                .multiply(isa, matrix.dtype(), scratch);
         }
         [values[0].get(), values[1].get()]
     }

@@ -3,7 +3,7 @@
 //! A *strip* is eight consecutive spans of the matrix, one to a lane. So weights are read once, from first to last, and
 //! the first rows multiply them as they are unpacked. Each input row is first copied into lanes to match.
 
-use bytemuck::{cast, cast_slice};
+use bytemuck::{cast, cast_slice, cast_slice_mut};
 
 use super::Tile;
 use super::ahead::Cursor;
@@ -12,7 +12,7 @@ use super::integer::{Sums, add_span, multiply_unpacked};
 use super::lanes::{Rows, words_of};
 use super::rounded::{MULTIPLIERS, NEGATED_SUMS, QUANTS, Rounded, STARTS, Span};
 use crate::buffer::{Buffer, LINE};
-use crate::simd::{Floats, Ints};
+use crate::simd::{F8, Floats, Ints};
 
 /// The rows that share each load of weights.
 const ROWS: usize = 4;
@@ -39,9 +39,11 @@ pub(super) fn multiply<S: Ints, W: Format>(s: S, mut tile: Tile<'_>, scratch: &m
     let (input, rows, spans) = (tile.input, tile.rows, tile.input.cols / SPAN);
     let ([unpacked, inputs], strips) = (scratch, tile.outputs / 8 * spans);
     let (unpacked, inputs) = (&mut unpacked.resize(1)[0], inputs.resize(period(spans) * rows.len()));
-    for (strip, inputs) in inputs.chunks_exact_mut(rows.len()).enumerate() {
-        for (out, &row) in inputs.iter_mut().zip(rows) {
-            spread::<S, W>(s, input.spans(row), 8 * strip, out);
+    if !tile.same_inputs {
+        for (strip, inputs) in inputs.chunks_exact_mut(rows.len()).enumerate() {
+            for (out, &row) in inputs.iter_mut().zip(rows) {
+                spread::<S, W>(s, input.spans(row), 8 * strip, out);
+            }
         }
     }
 
@@ -144,22 +146,22 @@ fn unpack_and_multiply<S: Ints, W: Format, const ROWS: usize>(
 /// Adds up each output's consecutive `products`, of which there are a few to spare at the end.
 #[inline(always)]
 fn add_spans<S: Ints>(s: S, products: &[u8], input: &[Rounded], out: &mut [f32]) {
-    let (stride, (fours, rest)) = (size_of::<f32>() * input.len(), input.as_chunks::<4>());
-    for (index, out) in out.as_chunks_mut::<8>().0.iter_mut().enumerate() {
-        let outputs = Rows::new(&products[8 * index * stride..], stride, stride + 16).expect("there are spares");
-        let mut sums = s.floats().splat(0.0);
-        for (four, inputs) in fours.iter().enumerate() {
-            for (products, input) in outputs.words(s, 16 * four).into_iter().zip(inputs) {
-                sums = add_span(s, products, input.step, sums);
-            }
+    let (stride, out) = (size_of::<f32>() * input.len(), cast_slice_mut::<_, F8<S>>(out));
+    out.fill(s.floats().splat(0.0));
+    for (four, inputs) in input.chunks(4).enumerate() {
+        let (mut steps, mut products) = ([0.0; 4], &products[16 * four..]);
+        for (step, input) in steps.iter_mut().zip(inputs) {
+            *step = input.step;
         }
-        if !rest.is_empty() {
-            for (span, products) in outputs.words(s, 16 * fours.len()).into_iter().enumerate().take(3) {
-                if let Some(input) = rest.get(span) {
-                    sums = add_span(s, products, input.step, sums);
+        for out in &mut *out {
+            let spans = Rows::new(products, stride, 16).expect("there are spares").words(s, 0);
+            let mut sums = *out;
+            for span in 0..4 {
+                if span < inputs.len() {
+                    sums = add_span(s, spans[span], steps[span], sums);
                 }
             }
+            (*out, products) = (sums, &products[8 * stride..]);
         }
-        *out = cast(sums);
     }
 }

@@ -35,7 +35,7 @@ pub(crate) fn load_padded<S: Floats>(s: S, values: &[f32], padding: f32) -> S::F
         return s.load(values);
     }
     let mut padded = [padding; MAX_LANES];
-    padded[..values.len()].copy_from_slice(values);
+    copy_lanes::<S>(values, &mut padded);
     s.load(&padded)
 }
 
@@ -45,7 +45,17 @@ pub(crate) fn store_partial<S: Floats>(s: S, vector: S::F, values: &mut [f32]) {
     if values.len() >= S::LANES {
         return s.store(vector, values);
     }
-    values.copy_from_slice(&bytemuck::cast_slice(&[vector])[..values.len()]);
+    copy_lanes::<S>(bytemuck::cast_slice(&[vector]), values);
+}
+
+/// Copies as many lanes as both have. A call to `memcpy`, even one never made, would cost its loop its registers.
+#[inline(always)]
+fn copy_lanes<S: Floats>(from: &[f32], to: &mut [f32]) {
+    for lane in 0..S::LANES {
+        if let (Some(from), Some(to)) = (from.get(lane), to.get_mut(lane)) {
+            *to = *from;
+        }
+    }
 }
 
 /// The largest of `values`, which may or may not be a NaN among them.

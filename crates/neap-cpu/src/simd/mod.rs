@@ -107,6 +107,8 @@ pub(crate) trait Ints: Copy {
     type Floats: Floats;
     /// The input rows that a kernel takes at once: 2 or 4.
     const ROWS: usize;
+    /// Whether these are a processor's own vectors. Others get only the kernels that are needed, as each takes long to compile.
+    const NATIVE: bool = true;
 
     fn floats(self) -> Self::Floats;
     /// As [`Floats::enter`].

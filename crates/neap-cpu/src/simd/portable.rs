@@ -69,6 +69,7 @@ impl Ints for Portable {
     type I = [u32; 8];
     type Floats = Self;
     const ROWS: usize = 2;
+    const NATIVE: bool = false;
 
     fn floats(self) -> Self {
         self
