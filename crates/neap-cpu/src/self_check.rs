@@ -67,10 +67,11 @@ fn integer_results<S: Ints>(s: S, seed: u32) -> Vec<u32> {
     let indices = read(&bytes.map(|byte| if byte > 230 { ZERO_BYTE } else { byte & 15 }));
     let [a, b, c, d, ..] = any;
     let zero = s.splat_byte(0);
-    let (mut centred, mut signed) = (zero, zero);
+    let (mut centred, mut signed) = (zero, [[zero]]);
     for index in 0..8 {
         centred = s.dot(s.dot(centred, fives[index], inputs[index]), s.splat_byte(16), negated[index]);
-        signed = s.dot(s.signed_dot(signed, any[index], inputs[index]), s.splat_byte(S::SIGNED_EXCESS), negated[index]);
+        s.signed_dots(&mut signed, [any[index]], [inputs[index]]);
+        s.dots(&mut signed, [s.splat_byte(S::SIGNED_EXCESS)], [negated[index]]);
     }
 
     let mut ints = vec![
@@ -82,7 +83,7 @@ fn integer_results<S: Ints>(s: S, seed: u32) -> Vec<u32> {
         s.shift_left(a, 4),
         s.shift_right(a, 6),
         s.look_up(a, indices),
-        s.in_order(signed),
+        s.in_order(signed[0][0]),
         s.scale_dot(centred, s.splat(S::multiplier(12_345))),
         s.scale_dot(centred, s.byte_multipliers(a, 1, true)),
         s.scale_dot(centred, s.byte_multipliers(fives[0], 2, false)),

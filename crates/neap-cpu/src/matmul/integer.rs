@@ -10,7 +10,7 @@ use bytemuck::cast;
 
 use super::ahead::Cursor;
 use super::formats::{Format, Scales, Unpacked, unrolled};
-use super::rounded::{MULTIPLIERS, NEGATED_SUMS, QUANTS, STARTS, Span, Word};
+use super::rounded::{MULTIPLIERS, NEGATED_SUMS, QUANTS, STARTS, Span, Word, excess};
 use crate::simd::{F8, Floats, Ints};
 
 /// `WIDE` vectors of weights times `ROWS` inputs, part of the way through a span.
@@ -55,10 +55,15 @@ impl<'a, S: Ints, W: Format, T: Word, const WIDE: usize, const ROWS: usize> Sums
         for row in 0..ROWS {
             columns[row] = inputs[row].0[QUANTS][first + offset].lanes(s);
             if offset.is_multiple_of(words) {
-                dots[row] = [if W::OFFSET == 0 { s.splat(0) } else { inputs[row].0[STARTS][group].lanes(s) }; WIDE];
+                dots[row] =
+                    [if excess::<S, W>() == 0 { s.splat(0) } else { inputs[row].0[STARTS][group].lanes(s) }; WIDE];
             }
         }
-        s.dots(W::SIGNED, dots, quants, columns);
+        if W::SIGNED {
+            s.signed_dots(dots, quants, columns);
+        } else {
+            s.dots(dots, quants, columns);
+        }
         if !(offset + 1).is_multiple_of(words) {
             return;
         }
@@ -103,7 +108,7 @@ impl<'a, S: Ints, W: Format, T: Word, const WIDE: usize, const ROWS: usize> Sums
     }
 }
 
-/// A whole span's products, prefetching a line with each block of 32.
+/// A whole span's products, prefetching eight lines for each four vectors of them.
 #[inline(always)]
 pub(super) fn multiply_unpacked<S: Ints, W: Format, T: Word, const WIDE: usize, const ROWS: usize>(
     s: S,
@@ -117,7 +122,7 @@ pub(super) fn multiply_unpacked<S: Ints, W: Format, T: Word, const WIDE: usize, 
     }
     let mut sums = Sums::<S, W, T, WIDE, ROWS>::new(s, scales, inputs);
     for block in 0..8 {
-        ahead.prefetch(1);
+        ahead.prefetch((WIDE * ROWS).div_ceil(4));
         unrolled!(word in [0, 1, 2, 3, 4, 5, 6, 7] {
             let mut quants = [s.splat(0); WIDE];
             for (quants, weights) in quants.iter_mut().zip(weights) {

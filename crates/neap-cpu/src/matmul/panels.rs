@@ -6,7 +6,7 @@
 use bytemuck::{cast, cast_slice_mut};
 
 use super::ahead::{Ahead, Cursor};
-use super::formats::{Format, SPAN, Unpacked};
+use super::formats::{Format, SPAN, Unpacked, unrolled};
 use super::integer::{add_span, multiply_unpacked};
 use super::lanes::Rows;
 use super::rounded::Rounded;
@@ -24,18 +24,16 @@ const fn rows_at_once<S: Ints, W: Format>() -> usize {
     if W::SIGNED { 4 } else { S::ROWS }
 }
 
-/// The lines prefetched with each quarter that is unpacked. With a single row's, they come to the weights themselves.
-const fn prefetches<W: Format>() -> usize {
-    2 * W::BYTES / LINE
-}
-
 #[inline(always)]
 pub(super) fn multiply<S: Ints, W: Format>(s: S, tile: Tile<'_>, unpacked: &mut Buffer) {
     let Tile { weights, row_bytes, input, rows, out, stride, ahead, .. } = tile;
     let (panels, spans, chunks) = (stride / PANEL, input.cols.div_ceil(SPAN), even_chunks(rows.len(), MAX_ROWS));
-    let per_span = chunks.len() * prefetches::<W>() + rows.len().div_ceil(rows_at_once::<S, W>());
-    ahead.pace(panels * spans * 8 * per_span);
+    // A few rows make too few prefetches to keep ahead of the weights, so unpacking makes up the rest.
+    let (multiplying, wanted) = (8 * rows.len().div_ceil(2), PANEL * W::BYTES / LINE * 5 / 4);
+    let prefetches = wanted.saturating_sub(multiplying).div_ceil(8);
+    ahead.pace(panels * spans * (chunks.len() * 8 * prefetches + multiplying));
     let (unpacked, mut cursor) = (&mut unpacked.resize::<[Unpacked; 2]>(1)[0], ahead.cursor());
+    let mut padded = None;
     out.fill(0.0);
     for chunk in chunks {
         let (rows, out) = (&rows[chunk.clone()], cast_slice_mut(&mut out[chunk.start * stride..chunk.end * stride]));
@@ -45,10 +43,16 @@ pub(super) fn multiply<S: Ints, W: Format>(s: S, tile: Tile<'_>, unpacked: &mut 
         }
         for (panel, weights) in weights.chunks(PANEL * row_bytes).enumerate() {
             for span in 0..spans {
+                cursor.turn_corner(ahead);
+                let (bytes, len) = (&weights[span * W::BYTES..], W::BYTES.min(row_bytes - span * W::BYTES));
+                let whole = len == W::BYTES && weights.len() == PANEL * row_bytes;
+                let (bytes, stride) = if whole { (bytes, row_bytes) } else { pad(bytes, row_bytes, len, &mut padded) };
                 for (half, unpacked) in unpacked.iter_mut().enumerate() {
-                    cursor.turn_corner(ahead);
-                    let rows = weights.get(8 * half * row_bytes..).unwrap_or_default();
-                    unpack::<S, W>(s, rows, row_bytes, span * W::BYTES, unpacked, &mut cursor);
+                    let (bytes, cursor) = (&bytes[8 * half * stride..], &mut cursor);
+                    s.enter(
+                        #[inline(always)]
+                        move || unpack::<S, W>(s, bytes, stride, unpacked, cursor, prefetches),
+                    );
                 }
                 let mut rest = Remaining { inputs: &inputs[..rows.len()], span, out, place: panel, panels };
 
@@ -63,42 +67,39 @@ pub(super) fn multiply<S: Ints, W: Format>(s: S, tile: Tile<'_>, unpacked: &mut 
     ahead.resume(cursor);
 }
 
-/// Unpacks the span at `offset` of the first eight of `rows`.
+/// Unpacks eight spans that are `stride` apart, with `prefetches` for each quarter.
 #[inline(always)]
 fn unpack<S: Ints, W: Format>(
     s: S,
-    rows: &[u8],
-    row_bytes: usize,
-    offset: usize,
+    bytes: &[u8],
+    stride: usize,
     out: &mut Unpacked,
     ahead: &mut Cursor,
+    prefetches: usize,
 ) {
-    let (bytes, len, mut padded) = (rows.get(offset..).unwrap_or_default(), W::BYTES.min(row_bytes - offset), None);
-    let rows = match Rows::new(bytes, row_bytes, W::BYTES).filter(|_| len == W::BYTES) {
-        Some(rows) => rows,
-        None => Rows::new(pad(bytes, row_bytes, len, &mut padded), MAX_SPAN_BYTES, W::BYTES).expect("eight rows fit"),
-    };
-    for quarter in 0..4 {
-        W::quarter(
-            s,
-            rows,
-            quarter,
-            #[inline(always)]
-            |first, offset, word| out.quants[first + offset] = cast(word),
-        );
-        ahead.prefetch(prefetches::<W>());
-    }
+    let (rows, mut cursor) = (Rows::new(bytes, stride, W::BYTES).expect("a panel has 16 rows"), *ahead);
     W::scales(s, rows, &mut out.scales);
+    unrolled!(quarter in [0, 1, 2, 3] {
+        W::quarter(s, rows, quarter, #[inline(always)] |first, offset, word| out.quants[first + offset] = cast(word));
+        cursor.prefetch(prefetches);
+    });
+    *ahead = cursor;
 }
 
-/// Copies `len` bytes of up to eight rows at the edge of a matrix. Zero bytes are blocks with a scale of zero.
+/// Copies `len` bytes of each row at the edge of a matrix, and returns them and their stride. Zero bytes are blocks with
+/// a scale of zero.
 #[cold]
-fn pad<'a>(bytes: &[u8], stride: usize, len: usize, out: &'a mut Option<[[u8; MAX_SPAN_BYTES]; 8]>) -> &'a [u8] {
-    let out = out.insert([[0; MAX_SPAN_BYTES]; 8]);
+fn pad<'a>(
+    bytes: &[u8],
+    stride: usize,
+    len: usize,
+    out: &'a mut Option<[[u8; MAX_SPAN_BYTES]; PANEL]>,
+) -> (&'a [u8], usize) {
+    let out = out.insert([[0; MAX_SPAN_BYTES]; PANEL]);
     for (out, row) in out.iter_mut().zip(bytes.chunks(stride)) {
         out[..len].copy_from_slice(&row[..len]);
     }
-    out.as_flattened()
+    (out.as_flattened(), MAX_SPAN_BYTES)
 }
 
 /// The input rows that have yet to meet a span of a panel.

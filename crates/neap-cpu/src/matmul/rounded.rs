@@ -23,10 +23,15 @@ pub(super) struct Span<T>(pub(super) [T; MULTIPLIERS.end]);
 /// For each of the weights' mins, minus the sum of its inputs, two to a word.
 pub(super) const NEGATED_SUMS: Range<usize> = 0..8;
 pub(super) const QUANTS: Range<usize> = 8..72;
-/// For each group, the dot that cancels the weights' offset.
+/// For each group, the dot that it starts from.
 pub(super) const STARTS: Range<usize> = 72..88;
 /// The multiplier of each block of 32: an f32, unless it scales a dot.
 pub(super) const MULTIPLIERS: Range<usize> = 88..96;
+
+/// What a dot finds added to every weight, which the [`STARTS`] cancel.
+pub(super) const fn excess<S: Ints, W: Format>() -> u8 {
+    if W::SIGNED { S::SIGNED_EXCESS } else { W::OFFSET }
+}
 
 /// 32 bits of one span for all the lanes, or of a span for each.
 pub(super) trait Word: Pod {
@@ -119,11 +124,10 @@ fn summarise<S: Ints, W: Format>(s: S, span: &mut Span<u32>) {
     for (negated, quant) in negated.iter_mut().zip(cast_slice::<_, u8>(&span.0[QUANTS])) {
         *negated = quant.wrapping_neg();
     }
-    if W::OFFSET != 0 {
-        let offset = if W::SIGNED { S::SIGNED_EXCESS } else { W::OFFSET };
+    if excess::<S, W>() != 0 {
         let all = span.0[STARTS].as_chunks_mut::<8>().0;
         for (starts, inputs) in all.iter_mut().zip(negated.chunks_exact(8 * W::GROUP)) {
-            *starts = cast(eight_dots(s, offset, inputs));
+            *starts = cast(eight_dots(s, excess::<S, W>(), inputs));
         }
     }
     if let Some(len) = (8 * SPAN).checked_div(W::MINS) {

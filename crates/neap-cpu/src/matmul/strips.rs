@@ -10,7 +10,7 @@ use super::ahead::Cursor;
 use super::formats::{Format, SPAN, Unpacked, Vector};
 use super::integer::{Sums, add_span, multiply_unpacked};
 use super::lanes::{Rows, words_of};
-use super::rounded::{MULTIPLIERS, NEGATED_SUMS, QUANTS, Rounded, STARTS, Span};
+use super::rounded::{MULTIPLIERS, NEGATED_SUMS, QUANTS, Rounded, STARTS, Span, excess};
 use crate::buffer::{Buffer, LINE};
 use crate::simd::{F8, Floats, Ints};
 
@@ -77,7 +77,7 @@ fn spread<S: Ints, W: Format>(s: S, row: &[Rounded], first: usize, out: &mut Spa
     for (lane, rounded) in lanes.iter_mut().zip(row.iter().cycle().skip(first % row.len())) {
         *lane = &rounded.span;
     }
-    let starts = if W::OFFSET == 0 { 0 } else { SPAN / W::GROUP };
+    let starts = if excess::<S, W>() == 0 { 0 } else { SPAN / W::GROUP };
     let multipliers = if W::WHOLE_SPANS { 0 } else { MULTIPLIERS.len() };
     for (part, used) in
         [(NEGATED_SUMS, W::MINS / 2), (QUANTS, QUANTS.len()), (STARTS, starts), (MULTIPLIERS, multipliers)]
@@ -149,11 +149,12 @@ fn add_spans<S: Ints>(s: S, products: &[u8], input: &[Rounded], out: &mut [f32])
     let (stride, out) = (size_of::<f32>() * input.len(), cast_slice_mut::<_, F8<S>>(out));
     out.fill(s.floats().splat(0.0));
     for (four, inputs) in input.chunks(4).enumerate() {
-        let (mut steps, mut products) = ([0.0; 4], &products[16 * four..]);
+        let mut steps = [0.0; 4];
         for (step, input) in steps.iter_mut().zip(inputs) {
             *step = input.step;
         }
-        for out in &mut *out {
+        for (index, out) in out.iter_mut().enumerate() {
+            let products = &products[8 * index * stride + 16 * four..];
             let spans = Rows::new(products, stride, 16).expect("there are spares").words(s, 0);
             let mut sums = *out;
             for span in 0..4 {
@@ -161,7 +162,7 @@ fn add_spans<S: Ints>(s: S, products: &[u8], input: &[Rounded], out: &mut [f32])
                     sums = add_span(s, spans[span], steps[span], sums);
                 }
             }
-            (*out, products) = (sums, &products[8 * stride..]);
+            *out = sums;
         }
     }
 }

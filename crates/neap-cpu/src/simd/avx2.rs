@@ -189,26 +189,39 @@ impl Ints for Avx2 {
     #[inline(always)]
     fn dots<const WIDE: usize, const N: usize>(
         self,
-        signed: bool,
         dots: &mut [[__m256i; WIDE]; N],
         weights: [__m256i; WIDE],
         inputs: [__m256i; N],
     ) {
-        let (zero, mut products) = (self.splat_byte(0), *dots);
+        let mut products = *dots;
         for (products, inputs) in products.iter_mut().zip(inputs) {
             for (product, weights) in products.iter_mut().zip(weights) {
-                *product = self.in_order(if signed {
-                    self.signed_dot(zero, weights, inputs)
-                } else {
-                    self.dot(zero, weights, inputs)
-                });
+                *product = self.in_order(self.dot(self.splat_byte(0), weights, inputs));
             }
         }
         for (dot, &product) in dots.as_flattened_mut().iter_mut().zip(products.as_flattened()) {
             // SAFETY: the token proves AVX2.
-            *dot = self.in_order(unsafe {
-                if signed { _mm256_add_epi32(*dot, product) } else { _mm256_add_epi16(*dot, product) }
-            });
+            *dot = self.in_order(unsafe { _mm256_add_epi16(*dot, product) });
+        }
+    }
+
+    /// One vector of weights at a time, since its magnitudes take a register too.
+    #[inline(always)]
+    fn signed_dots<const WIDE: usize, const N: usize>(
+        self,
+        dots: &mut [[__m256i; WIDE]; N],
+        weights: [__m256i; WIDE],
+        inputs: [__m256i; N],
+    ) {
+        for (at, weights) in weights.into_iter().enumerate() {
+            // SAFETY: the token proves AVX2.
+            unsafe {
+                let magnitudes = in_order(_mm256_abs_epi8(weights));
+                for (dots, inputs) in dots.iter_mut().zip(inputs) {
+                    let pairs = _mm256_maddubs_epi16(magnitudes, _mm256_sign_epi8(inputs, weights));
+                    dots[at] = in_order(_mm256_add_epi32(dots[at], _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))));
+                }
+            }
         }
     }
 
@@ -230,10 +243,6 @@ impl Ints for Avx2 {
         fn scale_dot(dot: __m256i, multipliers: __m256i) -> __m256i {
             _mm256_madd_epi16(dot, multipliers)
         }
-        fn signed_dot(dot: __m256i, weights: __m256i, inputs: __m256i) -> __m256i {
-            let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(inputs, weights));
-            _mm256_add_epi32(dot, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
-        }
     }
 }
 
@@ -247,11 +256,23 @@ macro_rules! vnni {
             enter_with!($features);
             shuffles!();
 
+            #[inline(always)]
+            fn signed_dots<const WIDE: usize, const N: usize>(
+                self,
+                dots: &mut [[__m256i; WIDE]; N],
+                mut weights: [__m256i; WIDE],
+                inputs: [__m256i; N],
+            ) {
+                for weights in &mut weights {
+                    // SAFETY: the token proves AVX2.
+                    *weights = unsafe { _mm256_xor_si256(*weights, self.splat_byte(Self::SIGNED_EXCESS)) };
+                }
+                self.dots(dots, weights, inputs);
+            }
+
             intrinsics! {
                 fn dot(dot: __m256i, unsigned: __m256i, signed: __m256i) -> __m256i { $dot(dot, unsigned, signed) }
-                fn signed_dot(dot: __m256i, weights: __m256i, inputs: __m256i) -> __m256i {
-                    $dot(dot, _mm256_xor_si256(weights, _mm256_set1_epi8(i8::MIN)), inputs)
-                }
+
                 fn byte_multipliers(a: __m256i, byte: u8, _signed: bool) -> __m256i {
                     _mm256_srai_epi32::<24>(_mm256_sllv_epi32(a, _mm256_set1_epi32(24 - 8 * i32::from(byte))))
                 }

@@ -144,30 +144,31 @@ pub(crate) trait Ints: Copy {
     fn byte_multipliers(self, a: Self::I, byte: u8, signed: bool) -> Self::I;
     /// `dot * multipliers`, as plain i32.
     fn scale_dot(self, dot: Self::I, multipliers: Self::I) -> Self::I;
-    /// As `dot`, for signed `weights` and `inputs` above -128, as plain i32. Each product is too large by
-    /// [`SIGNED_EXCESS`](Self::SIGNED_EXCESS) times the input.
-    fn signed_dot(self, dot: Self::I, weights: Self::I, inputs: Self::I) -> Self::I;
-    const SIGNED_EXCESS: u8 = 0;
 
-    /// Advances the dot, `signed` or not, of each of the inputs with each of the weights.
+    /// Advances the [`dot`](Self::dot) of each of the inputs with each of the weights.
     #[inline(always)]
     fn dots<const WIDE: usize, const N: usize>(
         self,
-        signed: bool,
         dots: &mut [[Self::I; WIDE]; N],
         weights: [Self::I; WIDE],
         inputs: [Self::I; N],
     ) {
         for (dots, inputs) in dots.iter_mut().zip(inputs) {
             for (dot, weights) in dots.iter_mut().zip(weights) {
-                *dot = self.in_order(if signed {
-                    self.signed_dot(*dot, weights, inputs)
-                } else {
-                    self.dot(*dot, weights, inputs)
-                });
+                *dot = self.in_order(self.dot(*dot, weights, inputs));
             }
         }
     }
+
+    /// As `dots`, for signed `weights` and `inputs` above -128, as plain i32. Each product is too large by
+    /// [`SIGNED_EXCESS`](Self::SIGNED_EXCESS) times the input.
+    fn signed_dots<const WIDE: usize, const N: usize>(
+        self,
+        dots: &mut [[Self::I; WIDE]; N],
+        weights: [Self::I; WIDE],
+        inputs: [Self::I; N],
+    );
+    const SIGNED_EXCESS: u8 = 0;
 
     /// Does nothing, but the compiler keeps the work that leads to such calls in the order that it was written.
     #[inline(always)]

@@ -153,7 +153,12 @@ impl Ints for NeonDot {
     }
 
     #[inline(always)]
-    fn signed_dot(self, dot: I, weights: I, inputs: I) -> I {
-        self.dot(dot, weights, inputs)
+    fn signed_dots<const WIDE: usize, const N: usize>(
+        self,
+        dots: &mut [[I; WIDE]; N],
+        weights: [I; WIDE],
+        inputs: [I; N],
+    ) {
+        self.dots(dots, weights, inputs);
     }
 }

@@ -132,8 +132,18 @@ impl Ints for Portable {
         from_fn(|i| dot[i].wrapping_mul(multipliers[i]))
     }
 
-    fn signed_dot(self, start: Self::I, weights: Self::I, inputs: Self::I) -> Self::I {
-        dot(start, weights, inputs, |byte| i32::from(byte as i8))
+    #[inline(always)]
+    fn signed_dots<const WIDE: usize, const N: usize>(
+        self,
+        dots: &mut [[Self::I; WIDE]; N],
+        weights: [Self::I; WIDE],
+        inputs: [Self::I; N],
+    ) {
+        for (dots, inputs) in dots.iter_mut().zip(inputs) {
+            for (sum, weights) in dots.iter_mut().zip(weights) {
+                *sum = dot(*sum, weights, inputs, |byte| i32::from(byte as i8));
+            }
+        }
     }
 }
 
