@@ -29,12 +29,14 @@ pub(crate) struct Team<W> {
 #[repr(align(128))]
 struct Member<W> {
     next_job: AtomicUsize,
+    /// The first job of this share that hasn't had its [`Turn`].
+    turn: AtomicUsize,
     workspace: Mutex<W>,
 }
 
 impl<W: Default + Send> Team<W> {
     pub(crate) fn new(threads: usize) -> Self {
-        let member = |_| Member { next_job: AtomicUsize::new(0), workspace: Mutex::default() };
+        let member = |_| Member { next_job: 0.into(), turn: 0.into(), workspace: Mutex::default() };
         Self {
             members: (0..threads).map(member).collect(),
             region: RwLock::new(None),
@@ -112,17 +114,28 @@ impl<W: Default + Send> Crew<'_, W> {
     /// Runs `job` once for each index below `count`. A thread works through a consecutive share, so it can guess its
     /// next job, and then helps with the others' shares.
     pub(crate) fn run(&self, count: usize, job: impl Fn(&mut W, usize) + Sync) {
+        self.run_shares(count, |workspace, index, _| job(workspace, index));
+    }
+
+    /// As [`run`](Self::run), but each job can wait for those before it in its share. The shares are equal if the
+    /// threads divide `count`.
+    pub(crate) fn run_in_turn(&self, count: usize, job: impl Fn(&mut W, usize, &Turn<'_>) + Sync) {
+        self.run_shares(count, |workspace, index, next| job(workspace, index, &Turn { next, index }));
+    }
+
+    fn run_shares(&self, count: usize, job: impl Fn(&mut W, usize, &AtomicUsize) + Sync) {
         let (team, threads) = (self.team, self.threads());
         let share_start = |member: usize| count * member / threads;
         for (index, member) in team.members.iter().enumerate() {
             member.next_job.store(share_start(index), Relaxed);
+            member.turn.store(share_start(index), Relaxed);
         }
         let work = |member: usize| {
             let mut workspace = lock(&team.members[member].workspace);
             for owner in (member..threads).chain(0..member) {
-                let (next_job, end) = (&team.members[owner].next_job, share_start(owner + 1));
+                let (Member { next_job, turn, .. }, end) = (&team.members[owner], share_start(owner + 1));
                 while let Ok(index) = next_job.fetch_update(Relaxed, Relaxed, |next| (next < end).then(|| next + 1)) {
-                    job(&mut workspace, index);
+                    job(&mut workspace, index, turn);
                 }
             }
         };
@@ -148,6 +161,28 @@ impl<W: Default + Send> Crew<'_, W> {
         let grid = Grid::new(values, cols);
         // SAFETY: each job has a row of its own.
         self.run(rows, |workspace, row| job(workspace, row, unsafe { grid.part(row, 0..cols) }));
+    }
+}
+
+/// A job's place in its share. It passes to the next job when it is dropped, in a panic too.
+pub(crate) struct Turn<'a> {
+    next: &'a AtomicUsize,
+    index: usize,
+}
+
+impl Turn<'_> {
+    /// Returns once the share's earlier jobs have ended. They have all begun, since a share's jobs begin in order.
+    pub(crate) fn wait(&self) {
+        while spin_for(|| (self.next.load(Acquire) == self.index).then_some(())).is_none() {
+            std::thread::yield_now();
+        }
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.wait();
+        self.next.store(self.index + 1, Release);
     }
 }
 
@@ -220,9 +255,25 @@ mod tests {
     }
 
     #[test]
+    fn a_share_s_jobs_take_their_turns_in_order_whoever_runs_them() {
+        let orders = [const { Mutex::new(Vec::new()) }; 4];
+        Team::<()>::new(4).assemble(Some(&pool(3)), |crew| {
+            crew.run_in_turn(4 * 30, |_, job, turn| {
+                // The first share is slow enough to be helped, and its even jobs are overtaken.
+                if job < 30 && job % 2 == 0 {
+                    std::thread::sleep(std::time::Duration::from_millis(2));
+                }
+                turn.wait();
+                lock(&orders[job / 30]).push(job);
+            });
+        });
+        assert_eq!(orders.map(|order| order.into_inner().unwrap()).concat(), Vec::from_iter(0..120));
+    }
+
+    #[test]
     fn a_panic_reaches_the_caller_and_the_team_goes_on() {
         let (mut team, pool) = (Team::<()>::new(3), pool(2));
-        let failing = || team.assemble(Some(&pool), |crew| crew.run(64, |_, job| assert_ne!(job, 40)));
+        let failing = || team.assemble(Some(&pool), |crew| crew.run_in_turn(64, |_, job, _| assert_ne!(job, 30)));
         assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(failing)).is_err());
         let mut rows = [0; 8];
         team.assemble(Some(&pool), |crew| crew.for_rows(&mut rows, 1, |_, row, value| value[0] = row));

@@ -25,7 +25,7 @@ use formats::{Format, with_format};
 
 pub(crate) use input::Inputs;
 use input::{Encoding, Input};
-pub(crate) use schedule::{Finished, Product, Schedule, Space};
+pub(crate) use schedule::{Cut, Finished, Product, Schedule, Space};
 
 /// The weight rows that a kernel takes together.
 const PANEL: usize = 16;

@@ -9,8 +9,8 @@ use super::{Ahead, Encoding, Inputs, PANEL, Tile};
 use crate::buffer::Buffer;
 use crate::isa::InstructionSet;
 use crate::simd::prefetch_near;
-use crate::team::Grid;
-use crate::workspace::Context;
+use crate::team::{Grid, Turn};
+use crate::workspace::{Context, Workspace};
 
 /// The most weights in a job: small beside the second-level cache, and large beside the cost of starting it.
 const JOB_BYTES: usize = 512 << 10;
@@ -78,13 +78,24 @@ impl Finished<'_> {
     /// This job's part of `row` in `grid`.
     ///
     /// # Safety
-    /// No other product may write that row, and each part is taken once.
+    /// No other product may write that row, unless they are cut [`Cut::ForSums`], and a part has one use at a time.
     #[inline(always)]
     #[expect(clippy::mut_from_ref)]
     pub(crate) unsafe fn part<'g>(&self, grid: &'g Grid<'_, f32>, row: usize) -> &'g mut [f32] {
-        // SAFETY: the product's other jobs have other columns.
+        // SAFETY: the product's other jobs have other columns, and other products' don't write them now.
         unsafe { grid.part(row, self.outputs.clone()) }
     }
+}
+
+/// How products are cut into jobs.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Cut {
+    Freely,
+    /// Into jobs of this many outputs, but for a product's last.
+    Every(usize),
+    /// For products with as many outputs, which are to be added up. Jobs that share an output finish one at a time, in
+    /// the order of their products.
+    ForSums,
 }
 
 #[derive(Clone)]
@@ -150,22 +161,23 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    /// Computes `product(i)` for each `i` below `count`, and hands each job's results to `finish`. A job has `width`
-    /// outputs if that is given, but for a product's last.
+    /// Computes `product(i)` for each `i` below `count`, and hands each job's results to `finish`.
     pub(crate) fn run<'a>(
         &mut self,
         context: &Context<'_>,
         count: usize,
-        width: Option<usize>,
+        cut: Cut,
         product: impl Fn(usize) -> Product<'a> + Sync,
         finish: impl Fn(Finished<'_>) + Sync,
     ) {
-        self.cut(context, count, width, &product);
-        let bytes_per_work = self.interleave();
+        let bytes_per_work = self.list(context, count, cut, &product);
         self.runs += 1;
         let (jobs, run, isa) = (&self.jobs, self.runs, context.isa);
-        context.crew.run(jobs.len(), |workspace, index| {
+        let work = |workspace: &mut Workspace, index: usize, turn: Option<&Turn<'_>>| {
             let (space, job) = (&mut workspace.matmul, &jobs[index]);
+            if job.outputs.is_empty() {
+                return;
+            }
             if std::mem::replace(&mut space.expected, (run, index + 1)) != (run, index) {
                 // Nothing has fetched this job's weights, and its kernel would wait for each line in turn.
                 product(job.product)
@@ -187,50 +199,67 @@ impl Schedule {
                 ((job.work as f64 * bytes_per_work) as usize).clamp(to_reach(LEAD.start), to_reach(LEAD.end));
             space.queued_job_bytes -= job.bytes;
             let values = space.compute(isa, product(job.product), job.outputs.clone(), allowance);
+            turn.inspect(|turn| turn.wait());
             finish(Finished { product: job.product, outputs: job.outputs.clone(), values });
-        });
+        };
+        if cut == Cut::ForSums {
+            context.crew.run_in_turn(jobs.len(), |workspace, index, turn| work(workspace, index, Some(turn)));
+        } else {
+            context.crew.run(jobs.len(), |workspace, index| work(workspace, index, None));
+        }
     }
 
-    /// Lists the jobs from the fewest rows to the most.
-    fn cut<'a>(
+    /// Lists the jobs, and returns their mean bytes per work.
+    fn list<'a>(
         &mut self,
         context: &Context<'_>,
         count: usize,
-        width: Option<usize>,
+        cut: Cut,
         product: impl Fn(usize) -> Product<'a>,
-    ) {
+    ) -> f64 {
         self.by_rows.clear();
-        let mut work = 0;
+        let (mut bytes, mut work) = (0, 0);
         for (index, product) in (0..count).map(&product).enumerate().filter(|(_, product)| !product.rows.is_empty()) {
             self.by_rows.push((product.rows.len(), index));
             work += product.matrix.rows() * product.work_per_output();
-        }
-        self.by_rows.sort_unstable();
-        let job_work = work / (JOBS_PER_THREAD * context.crew.threads());
-        self.sorted.clear();
-        for &(_, index) in &self.by_rows {
-            let product = product(index);
-            let (outputs, cols) = (product.matrix.rows(), product.matrix.cols());
-            let row_bytes: usize = product.matrices().map(|matrix| matrix.row(0).len()).sum();
-            let row_work = product.work_per_output();
-            let fitting = (JOB_BYTES / row_bytes).min(job_work / row_work);
-            let width = width.unwrap_or(fitting.max(1).next_multiple_of(PANEL));
-            self.sorted.extend((0..outputs).step_by(width).map(|first| {
-                let outputs = first..outputs.min(first + width);
-                Job { product: index, bytes: outputs.len() * row_bytes, work: outputs.len() * row_work, outputs }
-            }));
             for matrix in product.matrices() {
                 let rounded = product.inputs.of(matrix).encoding != Encoding::Floats;
-                context.count(matrix.bytes().len(), outputs * cols * product.rows.len(), rounded);
+                context.count(matrix.bytes().len(), matrix.rows() * matrix.cols() * product.rows.len(), rounded);
+                bytes += matrix.bytes().len();
             }
         }
+        let (threads, bytes_per_work) = (context.crew.threads(), bytes as f64 / work as f64);
+        // For sums each thread has a part of every product, in as many jobs, though some may be past the end.
+        let (parts, jobs) = if cut == Cut::ForSums {
+            (threads, &mut self.jobs)
+        } else {
+            self.by_rows.sort_unstable();
+            (1, &mut self.sorted)
+        };
+        jobs.clear();
+        for part in 0..parts {
+            for &(_, index) in &self.by_rows {
+                let product = product(index);
+                let row_bytes: usize = product.matrices().map(|matrix| matrix.row(0).len()).sum();
+                let (outputs, row_work) = (product.matrix.rows(), product.work_per_output());
+                let fitting = (JOB_BYTES / row_bytes).min(work / (JOBS_PER_THREAD * threads) / row_work);
+                let width = if let Cut::Every(width) = cut { width } else { fitting.max(1).next_multiple_of(PANEL) };
+                let len = if parts == 1 { outputs } else { outputs.div_ceil(parts).next_multiple_of(PANEL) };
+                let end = outputs.min((part + 1) * len);
+                jobs.extend((part * len..(part + 1) * len).step_by(width).map(|first| {
+                    let outputs = first.min(end)..end.min(first + width);
+                    Job { product: index, bytes: outputs.len() * row_bytes, work: outputs.len() * row_work, outputs }
+                }));
+            }
+        }
+        if cut != Cut::ForSums {
+            self.interleave(bytes_per_work);
+        }
+        bytes_per_work
     }
 
-    /// Takes jobs from the two ends in turn, so that every stretch of the list has the mean bytes per work, which it
-    /// returns.
-    fn interleave(&mut self) -> f64 {
-        let total = |part: fn(&Job) -> usize| self.sorted.iter().map(part).sum::<usize>() as f64;
-        let bytes_per_work = total(|job| job.bytes) / total(|job| job.work);
+    /// Takes jobs from the two ends in turn, so that every stretch of the list has the mean bytes per work.
+    fn interleave(&mut self, bytes_per_work: f64) {
         let (mut light, mut heavy, mut surplus) = (0, self.sorted.len(), 0.0);
         self.jobs.clear();
         // A heavy product is taken from its first job too, so that its weights are read forwards.
@@ -247,6 +276,5 @@ impl Schedule {
             surplus += job.work as f64 * bytes_per_work - job.bytes as f64;
             self.jobs.push(job.clone());
         }
-        bytes_per_work
     }
 }

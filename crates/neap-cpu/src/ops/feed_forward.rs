@@ -1,6 +1,7 @@
 //! Routed experts and a shared one, in the same parallel regions.
 //!
-//! A *pair* is a row and one of its experts. Pairs are sorted by expert, so each expert's weights are read once.
+//! A *pair* is a row and one of its experts. Pairs are sorted by expert, so each expert's weights are read once. A row's
+//! output is the sum of its experts' in order of index, then the shared one's, then the residual.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -10,7 +11,7 @@ use neap_ir::{Choice, Mlp};
 use super::linear::Products;
 use crate::buffer::Buffer;
 use crate::isa::with_floats;
-use crate::matmul::{Finished, Inputs, Product};
+use crate::matmul::{Cut, Finished, Inputs, Product};
 use crate::simd::Floats;
 use crate::simd::math::{add_scaled, load_padded, sigmoid, store_partial};
 use crate::team::Grid;
@@ -21,7 +22,7 @@ pub(crate) struct Space {
     /// Where each expert's pairs start, and then their count.
     starts: Vec<usize>,
     row_of_pair: Vec<u32>,
-    pair_of_choice: Vec<usize>,
+    weight_of_pair: Vec<f32>,
     /// For the routed experts and for the shared one, which may be wider.
     stages: [Stage; 2],
 }
@@ -30,27 +31,26 @@ pub(crate) struct Space {
 struct Stage {
     inner: Buffer,
     inner_inputs: Inputs,
-    outputs: Buffer,
 }
 
 impl Space {
     pub(crate) fn bytes(&self) -> usize {
-        self.stages.iter().map(|stage| stage.inner.bytes() + stage.inner_inputs.bytes() + stage.outputs.bytes()).sum()
+        self.stages.iter().map(|stage| stage.inner.bytes() + stage.inner_inputs.bytes()).sum()
     }
 
     fn sort_pairs(&mut self, choices: &[Choice], top_k: usize, experts: usize) {
-        let Self { starts, row_of_pair, pair_of_choice, .. } = self;
+        let Self { starts, row_of_pair, weight_of_pair, .. } = self;
         starts.clear();
         starts.resize(experts + 1, 0);
         choices.iter().for_each(|choice| starts[choice.expert as usize] += 1);
         (1..=experts).for_each(|expert| starts[expert] += starts[expert - 1]);
         row_of_pair.resize(choices.len(), 0);
-        pair_of_choice.resize(choices.len(), 0);
+        weight_of_pair.resize(choices.len(), 0.0);
         // Filling each expert's pairs from the back moves its end down to its start.
         for (index, choice) in choices.iter().enumerate().rev() {
             let pair = &mut starts[choice.expert as usize];
             *pair -= 1;
-            (row_of_pair[*pair], pair_of_choice[index]) = ((index / top_k) as u32, *pair);
+            (row_of_pair[*pair], weight_of_pair[*pair]) = ((index / top_k) as u32, choice.weight);
         }
     }
 }
@@ -78,12 +78,12 @@ impl FeedForward<'_> {
         input: &[f32],
         out: &mut [f32],
     ) {
-        let Self { experts, choices, shared, hidden, .. } = *self;
+        let Self { experts, choices, shared, residual, hidden } = *self;
         let (isa, rows) = (context.isa, input.len() / hidden);
         let top_k = choices.len() / rows;
         space.sort_pairs(choices, top_k, experts.len());
         products.count_to(rows.max(choices.len()));
-        let (Space { starts, row_of_pair, pair_of_choice, stages }, Products { schedule, inputs, consecutive }) =
+        let (Space { starts, row_of_pair, weight_of_pair, stages }, Products { schedule, inputs, consecutive }) =
             (space, products);
 
         let count = experts.len() + usize::from(shared.is_some());
@@ -110,7 +110,7 @@ impl FeedForward<'_> {
                 rows: &[&*row_of_pair, &*consecutive][stage][pairs],
             }
         };
-        schedule.run(context, count, None, gate_and_up, |job| {
+        schedule.run(context, count, Cut::Freely, gate_and_up, |job| {
             let Unit { stage, pairs, .. } = unit(job.product);
             with_floats!(isa, |s| activate(s, &job, &inner[stage], pairs.start));
         });
@@ -119,44 +119,30 @@ impl FeedForward<'_> {
             let downs = in_use().filter(|unit| unit.stage == index).map(|unit| &unit.mlp.down);
             inner_inputs.fill(context, context.precision, inner.get(), downs);
         }
-        let [routed, dense] = stages;
-        let outputs = [(&mut routed.outputs, pair_counts[0]), (&mut dense.outputs, pair_counts[1])]
-            .map(|(outputs, pairs)| Grid::new(outputs.resize(pairs * hidden), hidden));
         let down = |index| {
             let Unit { mlp, stage, pairs } = unit(index);
-            let inputs = [&routed.inner_inputs, &dense.inner_inputs][stage];
-            Product { matrix: &mlp.down, twin: None, inputs, rows: &consecutive[pairs] }
+            Product { matrix: &mlp.down, twin: None, inputs: &stages[stage].inner_inputs, rows: &consecutive[pairs] }
         };
-        schedule.run(context, count, None, down, |job| {
+        let mut used = (0..count).filter(|&index| !unit(index).pairs.is_empty());
+        let (first, out) = (used.next(), Grid::new(out, hidden));
+        let last = used.next_back().or(first);
+        schedule.run(context, count, Cut::ForSums, down, |job| {
             let Unit { stage, pairs, .. } = unit(job.product);
-            for (row, values) in job.rows() {
-                // SAFETY: each pair belongs to one product.
-                unsafe { job.part(&outputs[stage], pairs.start + row) }.copy_from_slice(values);
+            // SAFETY: the products are cut for sums, and each part is done with before the next is taken.
+            let part = |row: usize| unsafe { job.part(&out, row) };
+            if Some(job.product) == first {
+                (0..rows).for_each(|row| part(row).fill(0.0));
             }
-        });
-
-        let (routed, dense) = (routed.outputs.get::<f32>(), shared.map(|_| dense.outputs.get::<f32>()));
-        self.combine(context, |choice| &routed[pair_of_choice[choice] * hidden..], dense, out);
-    }
-
-    /// Sums each choice's `output` times its weight, the shared expert's outputs and the residual, always in that order.
-    pub(super) fn combine<'o>(
-        &self,
-        context: &Context<'_>,
-        output: impl Fn(usize) -> &'o [f32] + Sync,
-        shared: Option<&[f32]>,
-        out: &mut [f32],
-    ) {
-        let Self { choices, residual, hidden, .. } = *self;
-        let (isa, top_k) = (context.isa, choices.len() / (out.len() / hidden));
-        context.crew.for_rows(out, hidden, |_, row, out| {
             with_floats!(isa, |_s| {
-                out.fill(0.0);
-                for (index, choice) in choices.iter().enumerate().skip(row * top_k).take(top_k) {
-                    add_scaled(out, output(index), choice.weight);
+                for (pair, (_, values)) in pairs.zip(job.rows()) {
+                    let (row, weight) =
+                        if stage == 0 { (row_of_pair[pair] as usize, weight_of_pair[pair]) } else { (pair, 1.0) };
+                    add_scaled(part(row), values, weight);
                 }
-                for addend in [shared, residual].into_iter().flatten() {
-                    add_scaled(out, &addend[row * hidden..], 1.0);
+                if let Some(residual) = residual.filter(|_| Some(job.product) == last) {
+                    for row in 0..rows {
+                        add_scaled(part(row), &residual[row * hidden + job.outputs.start..], 1.0);
+                    }
                 }
             });
         });

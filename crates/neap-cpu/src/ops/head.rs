@@ -9,6 +9,7 @@ use neap_quant::HostTensor;
 use super::linear::Products;
 use crate::buffer::Buffer;
 use crate::isa::with_floats;
+use crate::matmul::Cut;
 use crate::simd::Floats;
 use crate::simd::math::{max, sum_exp};
 use crate::team::Grid;
@@ -106,7 +107,7 @@ impl Head<'_> {
         let (keeps_logits, runs) = (!logits.is_empty(), ids.div_ceil(RUN));
         let summaries = space.summaries.resize(picks.len() * runs);
         let (logit_grid, summary_grid) = (Grid::new(logits, ids), Grid::new(summaries, runs));
-        products.multiply(context, context.precision, (weight, Some(RUN)), input, |job| {
+        products.multiply(context, context.precision, (weight, Cut::Every(RUN)), input, |job| {
             let (run, first_id) = (job.outputs.start / RUN, job.outputs.start as u32);
             for (row, values) in job.rows() {
                 if keeps_logits {

@@ -4,7 +4,7 @@
 use neap_ir::Precision;
 use neap_quant::HostTensor;
 
-use crate::matmul::{Finished, Inputs, Product, Schedule};
+use crate::matmul::{Cut, Finished, Inputs, Product, Schedule};
 use crate::simd::math::add_scaled;
 use crate::team::Grid;
 use crate::workspace::Context;
@@ -28,7 +28,7 @@ impl Products {
         &mut self,
         context: &Context<'_>,
         precision: Precision,
-        (matrix, width): (&HostTensor, Option<usize>),
+        (matrix, cut): (&HostTensor, Cut),
         input: &[f32],
         finish: impl Fn(Finished<'_>) + Sync,
     ) {
@@ -36,7 +36,7 @@ impl Products {
         self.count_to(rows);
         self.inputs.fill(context, precision, input, [matrix]);
         let product = Product { matrix, twin: None, inputs: &self.inputs, rows: &self.consecutive[..rows] };
-        self.schedule.run(context, 1, width, |_| product, finish);
+        self.schedule.run(context, 1, cut, |_| product, finish);
     }
 }
 
@@ -51,7 +51,7 @@ impl Linear<'_> {
     pub(crate) fn run(&self, context: &Context<'_>, products: &mut Products, input: &[f32], out: &mut [f32]) {
         let cols = self.weight.rows();
         let grid = Grid::new(out, cols);
-        products.multiply(context, self.precision, (self.weight, None), input, |job| {
+        products.multiply(context, self.precision, (self.weight, Cut::Freely), input, |job| {
             for (row, values) in job.rows() {
                 // SAFETY: there is one product, and its rows are distinct.
                 let out = unsafe { job.part(&grid, row) };

@@ -7,6 +7,8 @@ use neap_ir::{Choice, ExpertPool, LayerRouting, Measured, Mlp, Pair, Result};
 use super::feed_forward::{self, FeedForward};
 use super::linear::Products;
 use crate::buffer::Buffer;
+use crate::isa::with_floats;
+use crate::simd::math::add_scaled;
 use crate::workspace::Context;
 
 /// The pairs that are gathered at once, which bounds the working memory.
@@ -75,7 +77,7 @@ impl FeedForward<'_> {
         input: &[f32],
         out: &mut [f32],
     ) -> Result<()> {
-        let Self { choices, shared, hidden, .. } = *self;
+        let Self { choices, shared, residual, hidden, .. } = *self;
         let top_k = choices.len() / (input.len() / hidden);
         pool.observe(LayerRouting { layer, choices, top_k });
         if pool.is_whole() {
@@ -99,7 +101,18 @@ impl FeedForward<'_> {
             }
         })?;
 
-        self.combine(context, |choice| &outputs[choice * hidden..], shared.map(|_| &*dense), out);
+        let (isa, outputs, dense) = (context.isa, &*outputs, shared.map(|_| &*dense));
+        context.crew.for_rows(out, hidden, |_, row, out| {
+            with_floats!(isa, |_s| {
+                out.fill(0.0);
+                for (index, choice) in choices.iter().enumerate().skip(row * top_k).take(top_k) {
+                    add_scaled(out, &outputs[index * hidden..], choice.weight);
+                }
+                for addend in [dense, residual].into_iter().flatten() {
+                    add_scaled(out, &addend[row * hidden..], 1.0);
+                }
+            });
+        });
         Ok(())
     }
 }
