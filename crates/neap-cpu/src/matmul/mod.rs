@@ -22,7 +22,6 @@ mod strips;
 
 pub(crate) use ahead::Ahead;
 use formats::{Format, with_format};
-
 pub(crate) use input::Inputs;
 use input::{Encoding, Input};
 pub(crate) use schedule::{Cut, Finished, Product, Schedule, Space};

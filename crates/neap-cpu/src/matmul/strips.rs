@@ -166,3 +166,48 @@ fn add_spans<S: Ints>(s: S, products: &[u8], input: &[Rounded], out: &mut [f32])
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use neap_ir::Precision;
+    use neap_quant::{DType, HostTensor};
+
+    use super::*;
+    use crate::InstructionSet;
+    use crate::matmul::{Inputs, Product, Space};
+    use crate::program::Runner;
+
+    const OUTPUTS: usize = 32;
+
+    /// Neighbouring blocks differ in size, so that a misplaced scale shows.
+    fn values(count: usize, seed: usize) -> Vec<f32> {
+        (seed..seed + count).map(|at| (at as f32 * 0.77).sin() * (1 + at / 32 % 7) as f32).collect()
+    }
+
+    #[test]
+    fn a_few_rows_get_the_bits_that_they_get_among_many() {
+        let all_rows: Vec<u32> = (0..=MOST_INPUTS as u32).rev().collect();
+        let cases = DType::ALL.into_iter().filter(|dtype| dtype.is_quantised());
+        for (dtype, spans) in cases.flat_map(|dtype| [1, 2, 3, 4, 6, 8, 16, 20].map(|spans| (dtype, spans))) {
+            let cols = spans * SPAN;
+            let [matrix, twin] = [1, 5]
+                .map(|seed| HostTensor::from_f32(dtype, &[OUTPUTS, cols], &values(OUTPUTS * cols, seed)).unwrap());
+            for isa in InstructionSet::available() {
+                let (mut inputs, mut space) = (Inputs::default(), Space::default());
+                Runner::new(None, isa, Precision::Fast).run(|context| {
+                    inputs.fill(context, Precision::Fast, &values(all_rows.len() * cols, 9), [&matrix]);
+                });
+                let mut compute = |rows| {
+                    let product = Product { matrix: &matrix, twin: Some(&twin), inputs: &inputs, rows };
+                    space.compute(isa, product, 0..OUTPUTS, 0).map(<[f32]>::to_vec)
+                };
+                let among_many = compute(&all_rows);
+                for rows in 1..=MOST_INPUTS / period(spans) {
+                    for (few, many) in compute(&all_rows[..rows]).iter().zip(&among_many) {
+                        assert_eq!(few[..], many[..rows * OUTPUTS], "{rows} rows of {cols} by {dtype} on {isa}");
+                    }
+                }
+            }
+        }
+    }
+}
