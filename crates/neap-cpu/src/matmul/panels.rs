@@ -6,7 +6,7 @@
 use bytemuck::{cast, cast_slice_mut};
 
 use super::ahead::{Ahead, Cursor};
-use super::formats::{Format, SPAN, Unpacked, unrolled};
+use super::formats::{Format, SPAN, Unpacked};
 use super::integer::{add_span, multiply_unpacked};
 use super::lanes::Rows;
 use super::rounded::Rounded;
@@ -79,10 +79,16 @@ fn unpack<S: Ints, W: Format>(
 ) {
     let (rows, mut cursor) = (Rows::new(bytes, stride, W::BYTES).expect("a panel has 16 rows"), *ahead);
     W::scales(s, rows, &mut out.scales);
-    unrolled!(quarter in [0, 1, 2, 3] {
-        W::quarter(s, rows, quarter, #[inline(always)] |first, offset, word| out.quants[first + offset] = cast(word));
+    for quarter in 0..4 {
+        W::quarter(
+            s,
+            rows,
+            quarter,
+            #[inline(always)]
+            |first, offset, word| out.quants[first + offset] = cast(word),
+        );
         cursor.prefetch(prefetches);
-    });
+    }
     *ahead = cursor;
 }
 
