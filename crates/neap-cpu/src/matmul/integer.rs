@@ -1,8 +1,8 @@
 //! The arithmetic of quantised weights times rounded inputs.
 //!
 //! Each lane multiplies one span of weights by one span of an input row, so sums stay within lanes. Two kernels fill
-//! the lanes, [`strips`](super::strips) for a few rows and [`panels`](super::panels) for many. Both add an output's spans
-//! in order with [`add_span`], so a row's result doesn't depend on which it met.
+//! the lanes, [`strips`](super::strips) for a few rows and [`panels`](super::panels) for many. Both add an output's
+//! spans in order with [`add_span`], so a row's result doesn't depend on which it met.
 
 use std::marker::PhantomData;
 

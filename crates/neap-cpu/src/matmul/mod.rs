@@ -14,6 +14,7 @@ mod float;
 mod formats;
 mod input;
 mod integer;
+mod jobs;
 mod lanes;
 mod panels;
 mod rounded;
@@ -24,7 +25,8 @@ pub(crate) use ahead::Ahead;
 use formats::{Format, with_format};
 pub(crate) use input::Inputs;
 use input::{Encoding, Input};
-pub(crate) use schedule::{Cut, Finished, Product, Schedule, Space};
+pub(crate) use jobs::Cut;
+pub(crate) use schedule::{Finished, Product, Schedule, Space};
 
 /// The weight rows that a kernel takes together.
 const PANEL: usize = 16;

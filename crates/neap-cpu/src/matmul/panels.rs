@@ -92,8 +92,8 @@ fn unpack<S: Ints, W: Format>(
     *ahead = cursor;
 }
 
-/// Copies `len` bytes of each row at the edge of a matrix, and returns them and their stride. Zero bytes are blocks with
-/// a scale of zero.
+/// Copies `len` bytes of each row at the edge of a matrix, and returns them and their stride. Zero bytes are blocks
+/// with a scale of zero.
 #[cold]
 fn pad<'a>(
     bytes: &[u8],

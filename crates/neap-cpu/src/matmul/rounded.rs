@@ -1,7 +1,7 @@
 //! Inputs rounded to 8 bits for the integer kernel, in blocks of 256 for types with integer scales and of 32 otherwise.
 //!
-//! A block of 32 has a 15-bit multiple of its span's step, which is applied by an integer multiplication that AVX2 needs
-//! anyway.
+//! A block of 32 has a 15-bit multiple of its span's step, which is applied by an integer multiplication that AVX2
+//! needs anyway.
 
 use std::ops::Range;
 

@@ -1,26 +1,21 @@
-//! Cuts a set of products into jobs, and orders them so that arithmetic and memory traffic overlap.
+//! Runs a set of products as jobs, each of which prefetches for the next.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
 
 use neap_quant::HostTensor;
 
-use super::{Ahead, Encoding, Inputs, PANEL, Tile};
+use super::jobs::{Cut, Jobs};
+use super::{Ahead, Inputs, PANEL, Tile};
 use crate::buffer::Buffer;
 use crate::isa::InstructionSet;
 use crate::simd::prefetch_near;
 use crate::team::{Grid, Turn};
 use crate::workspace::{Context, Workspace};
 
-/// The most weights in a job: small beside the second-level cache, and large beside the cost of starting it.
-const JOB_BYTES: usize = 512 << 10;
-/// Jobs are small enough that each thread has about this many, so that the threads finish together.
-const JOBS_PER_THREAD: usize = 16;
 /// How far beyond a job's weights the prefetching is when the job ends, at least and at most. A line must outlast
 /// twice the lead in the second-level cache.
 const LEAD: Range<usize> = 24 << 10..72 << 10;
-/// Unpacking a weight costs about as much as multiplying it by this many rows.
-const UNPACK_ROWS: usize = 2;
 
 /// One matrix, or two of one shape, times some rows.
 #[derive(Clone, Copy)]
@@ -32,13 +27,8 @@ pub(crate) struct Product<'a> {
 }
 
 impl<'a> Product<'a> {
-    fn matrices(self) -> impl Iterator<Item = &'a HostTensor> {
+    pub(super) fn matrices(self) -> impl Iterator<Item = &'a HostTensor> {
         [Some(self.matrix), self.twin].into_iter().flatten()
-    }
-
-    /// What one output costs.
-    fn work_per_output(self) -> usize {
-        self.matrices().count() * self.matrix.cols() * (self.rows.len() + UNPACK_ROWS)
     }
 
     fn weights(self, outputs: Range<usize>) -> impl Iterator<Item = (&'a HostTensor, &'a [u8])> {
@@ -87,25 +77,6 @@ impl Finished<'_> {
     }
 }
 
-/// How products are cut into jobs.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Cut {
-    Freely,
-    /// Into jobs of this many outputs, but for a product's last.
-    Every(usize),
-    /// For products with as many outputs, which are to be added up. Jobs that share an output finish one at a time, in
-    /// the order of their products.
-    ForSums,
-}
-
-#[derive(Clone)]
-struct Job {
-    product: usize,
-    outputs: Range<usize>,
-    bytes: usize,
-    work: usize,
-}
-
 /// One thread's working space.
 #[derive(Default)]
 pub(crate) struct Space {
@@ -150,13 +121,10 @@ impl Space {
     }
 }
 
-/// The list of jobs, kept so that a pass allocates nothing.
+/// Kept from one run to the next, so that a pass allocates nothing.
 #[derive(Default)]
 pub(crate) struct Schedule {
-    /// The rows and index of each product that has any.
-    by_rows: Vec<(usize, usize)>,
-    sorted: Vec<Job>,
-    jobs: Vec<Job>,
+    jobs: Jobs,
     runs: u64,
 }
 
@@ -170,9 +138,9 @@ impl Schedule {
         product: impl Fn(usize) -> Product<'a> + Sync,
         finish: impl Fn(Finished<'_>) + Sync,
     ) {
-        let bytes_per_work = self.list(context, count, cut, &product);
+        let (jobs, bytes_per_work) = self.jobs.list(context, count, cut, &product);
         self.runs += 1;
-        let (jobs, run, isa) = (&self.jobs, self.runs, context.isa);
+        let (run, isa) = (self.runs, context.isa);
         let work = |workspace: &mut Workspace, index: usize, turn: Option<&Turn<'_>>| {
             let (space, job) = (&mut workspace.matmul, &jobs[index]);
             if job.outputs.is_empty() {
@@ -206,75 +174,6 @@ impl Schedule {
             context.crew.run_in_turn(jobs.len(), |workspace, index, turn| work(workspace, index, Some(turn)));
         } else {
             context.crew.run(jobs.len(), |workspace, index| work(workspace, index, None));
-        }
-    }
-
-    /// Lists the jobs, and returns their mean bytes per work.
-    fn list<'a>(
-        &mut self,
-        context: &Context<'_>,
-        count: usize,
-        cut: Cut,
-        product: impl Fn(usize) -> Product<'a>,
-    ) -> f64 {
-        self.by_rows.clear();
-        let (mut bytes, mut work) = (0, 0);
-        for (index, product) in (0..count).map(&product).enumerate().filter(|(_, product)| !product.rows.is_empty()) {
-            self.by_rows.push((product.rows.len(), index));
-            work += product.matrix.rows() * product.work_per_output();
-            for matrix in product.matrices() {
-                let rounded = product.inputs.of(matrix).encoding != Encoding::Floats;
-                context.count(matrix.bytes().len(), matrix.rows() * matrix.cols() * product.rows.len(), rounded);
-                bytes += matrix.bytes().len();
-            }
-        }
-        let (threads, bytes_per_work) = (context.crew.threads(), bytes as f64 / work as f64);
-        // For sums each thread has a part of every product, in as many jobs, though some may be past the end.
-        let (parts, jobs) = if cut == Cut::ForSums {
-            (threads, &mut self.jobs)
-        } else {
-            self.by_rows.sort_unstable();
-            (1, &mut self.sorted)
-        };
-        jobs.clear();
-        for part in 0..parts {
-            for &(_, index) in &self.by_rows {
-                let product = product(index);
-                let row_bytes: usize = product.matrices().map(|matrix| matrix.row(0).len()).sum();
-                let (outputs, row_work) = (product.matrix.rows(), product.work_per_output());
-                let fitting = (JOB_BYTES / row_bytes).min(work / (JOBS_PER_THREAD * threads) / row_work);
-                let width = if let Cut::Every(width) = cut { width } else { fitting.max(1).next_multiple_of(PANEL) };
-                let len = if parts == 1 { outputs } else { outputs.div_ceil(parts).next_multiple_of(PANEL) };
-                let end = outputs.min((part + 1) * len);
-                jobs.extend((part * len..(part + 1) * len).step_by(width).map(|first| {
-                    let outputs = first.min(end)..end.min(first + width);
-                    Job { product: index, bytes: outputs.len() * row_bytes, work: outputs.len() * row_work, outputs }
-                }));
-            }
-        }
-        if cut != Cut::ForSums {
-            self.interleave(bytes_per_work);
-        }
-        bytes_per_work
-    }
-
-    /// Takes jobs from the two ends in turn, so that every stretch of the list has the mean bytes per work.
-    fn interleave(&mut self, bytes_per_work: f64) {
-        let (mut light, mut heavy, mut surplus) = (0, self.sorted.len(), 0.0);
-        self.jobs.clear();
-        // A heavy product is taken from its first job too, so that its weights are read forwards.
-        let mut heavy_product = heavy..heavy;
-        while self.jobs.len() < self.sorted.len() {
-            if heavy_product.is_empty() {
-                let same = |job: &&Job| job.product == self.sorted[heavy - 1].product;
-                heavy_product = heavy - self.sorted[light..heavy].iter().rev().take_while(same).count()..heavy;
-                heavy = heavy_product.start;
-            }
-            let index = if surplus > 0.0 && light < heavy { &mut light } else { &mut heavy_product.start };
-            let job = &self.sorted[*index];
-            *index += 1;
-            surplus += job.work as f64 * bytes_per_work - job.bytes as f64;
-            self.jobs.push(job.clone());
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Routed experts and a shared one, in the same parallel regions.
 //!
-//! A *pair* is a row and one of its experts. Pairs are sorted by expert, so each expert's weights are read once. A row's
-//! output is the sum of its experts' in order of index, then the shared one's, then the residual.
+//! A *pair* is a row and one of its experts. Pairs are sorted by expert, so each expert's weights are read once. A
+//! row's output is the sum of its experts' in order of index, then the shared one's, then the residual.
 #![allow(unsafe_code)]
 
 use std::ops::Range;

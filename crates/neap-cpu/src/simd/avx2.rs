@@ -119,7 +119,9 @@ macro_rules! shuffles {
                 let high = pod_read_unaligned(&high[..16]);
                 match low.get(..32) {
                     // Zen can blend four times in a cycle, and insert once.
-                    Some(low) => _mm256_blend_epi32::<0x0F>(opaque(_mm256_broadcastsi128_si256(high)), pod_read_unaligned(low)),
+                    Some(low) => {
+                        _mm256_blend_epi32::<0x0F>(opaque(_mm256_broadcastsi128_si256(high)), pod_read_unaligned(low))
+                    }
                     None => _mm256_set_m128i(high, pod_read_unaligned(&low[..16])),
                 }
             }
@@ -240,9 +242,7 @@ impl Ints for Avx2 {
             let pairs = _mm256_shuffle_epi8(a, _mm256_or_si256(lanes, cast([pair; 16])));
             if signed { _mm256_srai_epi16::<8>(pairs) } else { pairs }
         }
-        fn scale_dot(dot: __m256i, multipliers: __m256i) -> __m256i {
-            _mm256_madd_epi16(dot, multipliers)
-        }
+        fn scale_dot(dot: __m256i, multipliers: __m256i) -> __m256i { _mm256_madd_epi16(dot, multipliers) }
     }
 }
 
@@ -272,13 +272,10 @@ macro_rules! vnni {
 
             intrinsics! {
                 fn dot(dot: __m256i, unsigned: __m256i, signed: __m256i) -> __m256i { $dot(dot, unsigned, signed) }
-
                 fn byte_multipliers(a: __m256i, byte: u8, _signed: bool) -> __m256i {
                     _mm256_srai_epi32::<24>(_mm256_sllv_epi32(a, _mm256_set1_epi32(24 - 8 * i32::from(byte))))
                 }
-                fn scale_dot(dot: __m256i, multipliers: __m256i) -> __m256i {
-                    _mm256_mullo_epi32(dot, multipliers)
-                }
+                fn scale_dot(dot: __m256i, multipliers: __m256i) -> __m256i { _mm256_mullo_epi32(dot, multipliers) }
             }
         }
     };

@@ -107,7 +107,7 @@ pub(crate) trait Ints: Copy {
     type Floats: Floats;
     /// The input rows that a kernel takes at once: 2 or 4.
     const ROWS: usize;
-    /// Whether these are a processor's own vectors. Others get only the kernels that are needed, as each takes long to compile.
+    /// Whether these are a processor's own vectors. Others get just one integer kernel, as each is slow to compile.
     const NATIVE: bool = true;
 
     fn floats(self) -> Self::Floats;

@@ -1,0 +1,128 @@
+//! Cuts a set of products into jobs, and orders them so that arithmetic and memory traffic overlap.
+
+use std::ops::Range;
+
+use neap_quant::HostTensor;
+
+use super::{Encoding, PANEL, Product};
+use crate::workspace::Context;
+
+/// The most weights in a job: large beside the cost of starting it, which is about that of multiplying 4 KB.
+const JOB_BYTES: usize = 512 << 10;
+/// Jobs are small enough that each thread has about this many, so that the threads finish together.
+const JOBS_PER_THREAD: usize = 16;
+/// Unpacking a weight costs about as much as multiplying it by this many rows.
+const UNPACK_ROWS: usize = 2;
+
+impl Product<'_> {
+    /// What one output costs.
+    fn work_per_output(self) -> usize {
+        self.matrices().count() * self.matrix.cols() * (self.rows.len() + UNPACK_ROWS)
+    }
+
+    /// The bytes of one output's weights as a kernel reads them, which exact mode decodes to f32.
+    fn held_per_output(self) -> usize {
+        let decoded =
+            |matrix: &HostTensor| matrix.dtype().is_quantised() && self.inputs.of(matrix).encoding == Encoding::Floats;
+        self.matrices().map(|matrix| if decoded(matrix) { 4 * matrix.cols() } else { matrix.row(0).len() }).sum()
+    }
+}
+
+/// How products are cut into jobs.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Cut {
+    Freely,
+    /// Into jobs of this many outputs, but for a product's last.
+    Every(usize),
+    /// For products with as many outputs, which are to be added up. Jobs that share an output finish one at a time, in
+    /// the order of their products.
+    ForSums,
+}
+
+#[derive(Clone)]
+pub(super) struct Job {
+    pub(super) product: usize,
+    pub(super) outputs: Range<usize>,
+    pub(super) bytes: usize,
+    pub(super) work: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Jobs {
+    /// The rows and index of each product that has any.
+    by_rows: Vec<(usize, usize)>,
+    sorted: Vec<Job>,
+    jobs: Vec<Job>,
+}
+
+impl Jobs {
+    /// Returns the jobs in order, and their mean bytes per work.
+    pub(super) fn list<'a>(
+        &mut self,
+        context: &Context<'_>,
+        count: usize,
+        cut: Cut,
+        product: impl Fn(usize) -> Product<'a>,
+    ) -> (&[Job], f64) {
+        self.by_rows.clear();
+        let (mut bytes, mut work) = (0, 0);
+        for (index, product) in (0..count).map(&product).enumerate().filter(|(_, product)| !product.rows.is_empty()) {
+            self.by_rows.push((product.rows.len(), index));
+            work += product.matrix.rows() * product.work_per_output();
+            for matrix in product.matrices() {
+                let rounded = product.inputs.of(matrix).encoding != Encoding::Floats;
+                context.count(matrix.bytes().len(), matrix.rows() * matrix.cols() * product.rows.len(), rounded);
+                bytes += matrix.bytes().len();
+            }
+        }
+        let (threads, bytes_per_work) = (context.crew.threads(), bytes as f64 / work as f64);
+        // For sums each thread has a part of every product, in as many jobs, though some may be past the end.
+        let (parts, jobs) = if cut == Cut::ForSums {
+            (threads, &mut self.jobs)
+        } else {
+            self.by_rows.sort_unstable();
+            (1, &mut self.sorted)
+        };
+        jobs.clear();
+        for part in 0..parts {
+            for &(_, index) in &self.by_rows {
+                let product = product(index);
+                let row_bytes: usize = product.matrices().map(|matrix| matrix.row(0).len()).sum();
+                let (outputs, row_work) = (product.matrix.rows(), product.work_per_output());
+                let fitting =
+                    (JOB_BYTES / product.held_per_output()).min(work / (JOBS_PER_THREAD * threads) / row_work);
+                let width = if let Cut::Every(width) = cut { width } else { fitting.max(1).next_multiple_of(PANEL) };
+                let len = if parts == 1 { outputs } else { outputs.div_ceil(parts).next_multiple_of(PANEL) };
+                let end = outputs.min((part + 1) * len);
+                jobs.extend((part * len..(part + 1) * len).step_by(width).map(|first| {
+                    let outputs = first.min(end)..end.min(first + width);
+                    Job { product: index, bytes: outputs.len() * row_bytes, work: outputs.len() * row_work, outputs }
+                }));
+            }
+        }
+        if cut != Cut::ForSums {
+            self.interleave(bytes_per_work);
+        }
+        (&self.jobs, bytes_per_work)
+    }
+
+    /// Takes jobs from the two ends in turn, so that every stretch of the list has the mean bytes per work.
+    fn interleave(&mut self, bytes_per_work: f64) {
+        let (mut light, mut heavy, mut surplus) = (0, self.sorted.len(), 0.0);
+        self.jobs.clear();
+        // A heavy product is taken from its first job too, so that its weights are read forwards.
+        let mut heavy_product = heavy..heavy;
+        while self.jobs.len() < self.sorted.len() {
+            if heavy_product.is_empty() {
+                let same = |job: &&Job| job.product == self.sorted[heavy - 1].product;
+                heavy_product = heavy - self.sorted[light..heavy].iter().rev().take_while(same).count()..heavy;
+                heavy = heavy_product.start;
+            }
+            let index = if surplus > 0.0 && light < heavy { &mut light } else { &mut heavy_product.start };
+            let job = &self.sorted[*index];
+            *index += 1;
+            surplus += job.work as f64 * bytes_per_work - job.bytes as f64;
+            self.jobs.push(job.clone());
+        }
+    }
+}
