@@ -1,7 +1,7 @@
 //! Inputs rounded to 8 bits for the integer kernel, in blocks of 256 for types with integer scales and of 32 otherwise.
 //!
-//! A block of 32 has a 15-bit multiple of its span's step, which is applied by an integer multiplication that AVX2
-//! needs anyway.
+//! Each block's step is a 15-bit multiple of one scale for the row, as on a GPU, so that an expert gets the same inputs
+//! wherever it runs. A block of 32 has its multiple applied by an integer multiplication that AVX2 needs anyway.
 
 use std::ops::Range;
 
@@ -52,7 +52,7 @@ impl Word for Vector {
     }
 }
 
-/// A span of a row. An input is its quant times `step`, and times its multiplier if it has one.
+/// A span of a row. An input is its quant times `step`, and in a block of 32 times its multiplier.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Rounded {
@@ -70,31 +70,33 @@ pub(super) fn spans(row: &[Line], cols: usize) -> &[Rounded] {
     cast_slice(&cast_slice::<_, u8>(row)[..bytes(cols)])
 }
 
-/// Fills `row` from `values`. A NaN or an infinity among them leaves a step that isn't finite, and so every output.
+/// Fills `row` from `values`. A NaN or an infinity among them leaves the steps not finite, and so every output.
 #[inline(always)]
 pub(super) fn round<S: Ints, W: Format>(s: S, values: &[f32], row: &mut [Line]) {
+    // The floor keeps the steps and their reciprocals normal numbers.
+    let largest = max_magnitude(values);
+    let largest = if largest < 1e-30 { 1e-30 } else { largest };
+    let (scale, block_len) = (largest / (127.0 * MAX_MULTIPLIER), if W::WHOLE_SPANS { SPAN } else { 32 });
     let spans: &mut [Rounded] = cast_slice_mut(&mut cast_slice_mut::<_, u8>(row)[..bytes(values.len())]);
     for (out, values) in spans.iter_mut().zip(values.chunks(SPAN)) {
-        let (quants, padding) = cast_slice_mut(&mut out.span.0[QUANTS]).split_at_mut(values.len());
-        if W::WHOLE_SPANS {
-            out.step = at_least_tiny(max_magnitude(values)) / 127.0;
-            round_block(values, out.step.recip(), quants);
-            continue;
-        }
-        let (blocks, mut multipliers) = (values.as_chunks::<32>().0, [0.0; 8]);
-        for (multiplier, block) in multipliers.iter_mut().zip(blocks) {
+        let (mut multipliers, mut reciprocals) = ([0.0; 8], [0.0; 8]);
+        for (multiplier, block) in multipliers.iter_mut().zip(values.chunks_exact(block_len)) {
             *multiplier = max_magnitude(block);
         }
-        let (largest, mut reciprocals) = (at_least_tiny(max_magnitude(&multipliers)), [0.0; 8]);
-        out.step = largest / (127.0 * MAX_MULTIPLIER);
         for (multiplier, reciprocal) in multipliers.iter_mut().zip(&mut reciprocals) {
             *multiplier = (*multiplier / largest * MAX_MULTIPLIER).ceil().clamp(1.0, MAX_MULTIPLIER);
-            *reciprocal = 1.0 / (out.step * *multiplier);
+            *reciprocal = 1.0 / (scale * *multiplier);
         }
-        for ((quants, block), reciprocal) in quants.as_chunks_mut::<32>().0.iter_mut().zip(blocks).zip(reciprocals) {
-            round_block(block, reciprocal, quants);
+        let (quants, padding) = cast_slice_mut(&mut out.span.0[QUANTS]).split_at_mut(values.len());
+        for ((quants, block), reciprocal) in
+            quants.chunks_exact_mut(block_len).zip(values.chunks_exact(block_len)).zip(reciprocals)
+        {
+            for (quant, value) in quants.iter_mut().zip(block) {
+                *quant = (value * reciprocal + ROUNDER).to_bits() as u8;
+            }
         }
         padding.fill(0);
+        out.step = if W::WHOLE_SPANS { scale * multipliers[0] } else { scale };
         for (bits, multiplier) in out.span.0[MULTIPLIERS].iter_mut().zip(multipliers) {
             let whole = (multiplier + ROUNDER).to_bits() as u16 & 0x7FFF;
             *bits = if W::SIGNED { multiplier.to_bits() } else { S::multiplier(whole) };
@@ -102,19 +104,6 @@ pub(super) fn round<S: Ints, W: Format>(s: S, values: &[f32], row: &mut [Line]) 
     }
     for out in spans {
         summarise::<S, W>(s, &mut out.span);
-    }
-}
-
-/// Keeps steps and their reciprocals normal numbers, and a NaN a NaN.
-#[inline(always)]
-fn at_least_tiny(magnitude: f32) -> f32 {
-    if magnitude < 1e-30 { 1e-30 } else { magnitude }
-}
-
-#[inline(always)]
-fn round_block(values: &[f32], reciprocal: f32, quants: &mut [u8]) {
-    for (quant, value) in quants.iter_mut().zip(values) {
-        *quant = (value * reciprocal + ROUNDER).to_bits() as u8;
     }
 }
 
