@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable, bytes_of_mut, cast, cast_slice};
 
-use super::ahead::Cursor;
+use super::ahead::{Ahead, Cursor};
 use super::{PANEL, Tile, even_chunks};
 use crate::simd::math::store_partial;
 use crate::simd::{Floats, MAX_LANES};
@@ -60,15 +60,16 @@ impl<S: Floats> Element<S> for BF16 {
 #[inline(always)]
 pub(super) fn multiply<S: Floats, E: Element<S>>(s: S, mut tile: Tile<'_>) {
     let chunks = even_chunks(tile.rows.len(), MAX_ROWS);
-    tile.ahead
-        .pace(chunks.len() * tile.outputs.div_ceil(2) * (tile.input.cols / (TURN * S::LANES)) * prefetches::<S, E>());
+    let pairs = chunks.len() * PANEL / 2 * (tile.input.cols / (TURN * S::LANES)) * prefetches::<S, E>();
+    let mut ahead = Ahead::new(tile.weights, tile.next, PANEL * tile.row_bytes);
     for first_output in (0..tile.outputs).step_by(PANEL) {
+        let mut cursor = ahead.cursor(pairs);
         for chunk in chunks.clone() {
             macro_rules! rows {
                 ($count:expr) => {
                     s.enter(
                         #[inline(always)]
-                        || panel::<S, E, $count>(s, &mut tile, first_output, chunk.start),
+                        || panel::<S, E, $count>(s, &mut tile, first_output, chunk.start, &mut cursor),
                     )
                 };
             }
@@ -84,9 +85,9 @@ pub(super) fn multiply<S: Floats, E: Element<S>>(s: S, mut tile: Tile<'_>) {
     }
 }
 
-/// More than enough to keep up with the weights that a turn of the inner loop reads.
+/// The pairs of lines that keep up with the weights that a turn of the inner loop reads.
 const fn prefetches<S: Floats, E: Element<S>>() -> usize {
-    2 * TURN * size_of::<E::Vector>() / crate::buffer::LINE + 1
+    (TURN * size_of::<E::Vector>()).div_ceil(crate::buffer::LINE)
 }
 
 #[inline(always)]
@@ -95,6 +96,7 @@ fn panel<S: Floats, E: Element<S>, const ROWS: usize>(
     tile: &mut Tile<'_>,
     first_output: usize,
     first_row: usize,
+    cursor: &mut Cursor,
 ) {
     let (row_bytes, count) = (tile.row_bytes, PANEL.min(tile.outputs - first_output));
     let (turn_bytes, depth) = (TURN * size_of::<E::Vector>(), DEPTH / (TURN * S::LANES));
@@ -105,14 +107,14 @@ fn panel<S: Floats, E: Element<S>, const ROWS: usize>(
     }
     // An odd last row is paired with itself.
     let row = |output: usize| &tile.weights[(first_output + output.min(count - 1)) * row_bytes..][..row_bytes];
-    let (zeros, mut ahead) = ([[s.splat(0.0); ROWS]; 2], tile.ahead.cursor());
+    let (zeros, mut ahead) = ([[s.splat(0.0); ROWS]; 2], *cursor);
     let all_sums = tile.sums.resize::<[[S::F; ROWS]; 2]>(PANEL / 2);
     let sums = &mut all_sums[..count.div_ceil(2)];
     for start in (0..whole).step_by(depth) {
         let bytes = start * turn_bytes..whole.min(start + depth) * turn_bytes;
         for (pair, sums) in sums.iter_mut().enumerate() {
             let weights = [cast_slice(&row(2 * pair)[bytes.clone()]), cast_slice(&row(2 * pair + 1)[bytes.clone()])];
-            ahead.turn_corner(tile.ahead);
+
             *sums = accumulate::<S, E, ROWS>(
                 s,
                 weights,
@@ -134,7 +136,7 @@ fn panel<S: Floats, E: Element<S>, const ROWS: usize>(
             *sums = accumulate::<S, E, ROWS>(s, [&padded[0], &padded[1]], &inputs, whole, so_far, &mut ahead);
         }
     }
-    tile.ahead.resume(ahead);
+    *cursor = ahead;
     for row in 0..ROWS {
         let out = &mut tile.out[(first_row + row) * tile.stride + first_output..][..count];
         for (out, sums) in out.chunks_mut(S::LANES).zip(all_sums.as_flattened().chunks_exact(S::LANES)) {

@@ -8,7 +8,6 @@ use std::marker::PhantomData;
 
 use bytemuck::cast;
 
-use super::ahead::Cursor;
 use super::formats::{Format, Scales, Unpacked, unrolled};
 use super::rounded::{MULTIPLIERS, NEGATED_SUMS, QUANTS, STARTS, Span, Word, excess};
 use crate::simd::{F8, Floats, Ints};
@@ -17,7 +16,7 @@ use crate::simd::{F8, Floats, Ints};
 pub(super) struct Sums<'a, S: Ints, W, T, const WIDE: usize, const ROWS: usize> {
     s: S,
     scales: [&'a Scales; WIDE],
-    inputs: [&'a Span<T>; ROWS],
+    pub(super) inputs: [&'a Span<T>; ROWS],
     /// The unfinished groups of four consecutive blocks of 32.
     dots: [[[S::I; WIDE]; ROWS]; 4],
     /// The finished groups: i32s if the type's scales are integers, and otherwise f32s.
@@ -108,13 +107,12 @@ impl<'a, S: Ints, W: Format, T: Word, const WIDE: usize, const ROWS: usize> Sums
     }
 }
 
-/// A whole span's products, prefetching eight lines for each four vectors of them.
+/// A whole span's products.
 #[inline(always)]
 pub(super) fn multiply_unpacked<S: Ints, W: Format, T: Word, const WIDE: usize, const ROWS: usize>(
     s: S,
     weights: &[Unpacked; WIDE],
     inputs: [&Span<T>; ROWS],
-    ahead: &mut Cursor,
 ) -> [[S::I; WIDE]; ROWS] {
     let mut scales = [&weights[0].scales; WIDE];
     for (scales, weights) in scales.iter_mut().zip(weights) {
@@ -122,7 +120,6 @@ pub(super) fn multiply_unpacked<S: Ints, W: Format, T: Word, const WIDE: usize, 
     }
     let mut sums = Sums::<S, W, T, WIDE, ROWS>::new(s, scales, inputs);
     for block in 0..8 {
-        ahead.prefetch((WIDE * ROWS).div_ceil(4));
         unrolled!(word in [0, 1, 2, 3, 4, 5, 6, 7] {
             let mut quants = [s.splat(0); WIDE];
             for (quants, weights) in quants.iter_mut().zip(weights) {

@@ -1,4 +1,4 @@
-//! Cuts a set of products into jobs, and orders them so that arithmetic and memory traffic overlap.
+//! Cuts a set of products into jobs, and orders them so that the threads don't all wait for memory at once.
 
 use std::ops::Range;
 
@@ -7,10 +7,12 @@ use neap_quant::HostTensor;
 use super::{Encoding, PANEL, Product};
 use crate::workspace::Context;
 
-/// The most weights in a job: large beside the cost of starting it, which is about that of multiplying 4 KB.
-const JOB_BYTES: usize = 512 << 10;
-/// Jobs are small enough that each thread has about this many, so that the threads finish together.
-const JOBS_PER_THREAD: usize = 16;
+/// The most weights in a job: large beside the cost of starting it, which is about that of multiplying 10 KB.
+const JOB_BYTES: usize = 1200 << 10;
+/// Jobs are small enough that each thread has about this many, and a slow one can be helped.
+const JOBS_PER_THREAD: usize = 8;
+/// Where a thread's last job is cut, and the one before it, in eighths.
+const TAPER: [&[usize]; 2] = [&[0, 4, 6, 7, 8], &[0, 4, 8]];
 /// Unpacking a weight costs about as much as multiplying it by this many rows.
 const UNPACK_ROWS: usize = 2;
 
@@ -18,6 +20,10 @@ impl Product<'_> {
     /// What one output costs.
     fn work_per_output(self) -> usize {
         self.matrices().count() * self.matrix.cols() * (self.rows.len() + UNPACK_ROWS)
+    }
+
+    fn bytes_per_output(self) -> usize {
+        self.matrices().map(|matrix| matrix.row(0).len()).sum()
     }
 
     /// The bytes of one output's weights as a kernel reads them, which exact mode decodes to f32.
@@ -42,9 +48,8 @@ pub(crate) enum Cut {
 #[derive(Clone)]
 pub(super) struct Job {
     pub(super) product: usize,
+    /// Possibly none.
     pub(super) outputs: Range<usize>,
-    pub(super) bytes: usize,
-    pub(super) work: usize,
 }
 
 #[derive(Default)]
@@ -56,14 +61,14 @@ pub(super) struct Jobs {
 }
 
 impl Jobs {
-    /// Returns the jobs in order, and their mean bytes per work.
+    /// Returns the jobs in order.
     pub(super) fn list<'a>(
         &mut self,
         context: &Context<'_>,
         count: usize,
         cut: Cut,
         product: impl Fn(usize) -> Product<'a>,
-    ) -> (&[Job], f64) {
+    ) -> &[Job] {
         self.by_rows.clear();
         let (mut bytes, mut work) = (0, 0);
         for (index, product) in (0..count).map(&product).enumerate().filter(|(_, product)| !product.rows.is_empty()) {
@@ -87,27 +92,34 @@ impl Jobs {
         for part in 0..parts {
             for &(_, index) in &self.by_rows {
                 let product = product(index);
-                let row_bytes: usize = product.matrices().map(|matrix| matrix.row(0).len()).sum();
+
                 let (outputs, row_work) = (product.matrix.rows(), product.work_per_output());
                 let fitting =
                     (JOB_BYTES / product.held_per_output()).min(work / (JOBS_PER_THREAD * threads) / row_work);
                 let width = if let Cut::Every(width) = cut { width } else { fitting.max(1).next_multiple_of(PANEL) };
-                let len = if parts == 1 { outputs } else { outputs.div_ceil(parts).next_multiple_of(PANEL) };
+                let len = outputs.div_ceil(parts).next_multiple_of(PANEL);
                 let end = outputs.min((part + 1) * len);
-                jobs.extend((part * len..(part + 1) * len).step_by(width).map(|first| {
-                    let outputs = first.min(end)..end.min(first + width);
-                    Job { product: index, bytes: outputs.len() * row_bytes, work: outputs.len() * row_work, outputs }
-                }));
+                let firsts = (part * len..(part + 1) * len).step_by(width);
+                jobs.extend(
+                    firsts.map(|first| Job { product: index, outputs: first.min(end)..end.min(first + width) }),
+                );
             }
         }
         if cut != Cut::ForSums {
-            self.interleave(bytes_per_work);
+            self.interleave(|job| {
+                let (product, outputs) = (product(job.product), job.outputs.len() as f64);
+                outputs * (product.work_per_output() as f64 * bytes_per_work - product.bytes_per_output() as f64)
+            });
         }
-        (&self.jobs, bytes_per_work)
+        if !matches!(cut, Cut::Every(_)) && threads > 1 {
+            self.taper(threads);
+        }
+        &self.jobs
     }
 
-    /// Takes jobs from the two ends in turn, so that every stretch of the list has the mean bytes per work.
-    fn interleave(&mut self, bytes_per_work: f64) {
+    /// Takes jobs from the two ends in turn, so that every stretch of the list has the mean bytes per work. A job has
+    /// `spare_bytes` fewer than that.
+    fn interleave(&mut self, spare_bytes: impl Fn(&Job) -> f64) {
         let (mut light, mut heavy, mut surplus) = (0, self.sorted.len(), 0.0);
         self.jobs.clear();
         // A heavy product is taken from its first job too, so that its weights are read forwards.
@@ -121,8 +133,21 @@ impl Jobs {
             let index = if surplus > 0.0 && light < heavy { &mut light } else { &mut heavy_product.start };
             let job = &self.sorted[*index];
             *index += 1;
-            surplus += job.work as f64 * bytes_per_work - job.bytes as f64;
+            surplus += spare_bytes(job);
             self.jobs.push(job.clone());
+        }
+    }
+
+    /// Cuts up the last jobs of each thread's share, so that the threads finish together. Equal shares stay equal.
+    fn taper(&mut self, threads: usize) {
+        let count = self.jobs.len();
+        for share in (0..threads).rev() {
+            for (at, eighths) in (count * share / threads..count * (share + 1) / threads).rev().zip(TAPER) {
+                let Job { product, outputs: Range { start, end } } = self.jobs[at];
+                let edge = |eighths: usize| end.min(start + ((end - start) * eighths / 8).next_multiple_of(PANEL));
+                let pieces = eighths.windows(2).map(|pair| Job { product, outputs: edge(pair[0])..edge(pair[1]) });
+                self.jobs.splice(at..=at, pieces);
+            }
         }
     }
 }

@@ -21,7 +21,7 @@ mod rounded;
 mod schedule;
 mod strips;
 
-pub(crate) use ahead::Ahead;
+pub(crate) use ahead::Cursor;
 use formats::{Format, with_format};
 pub(crate) use input::Inputs;
 use input::{Encoding, Input};
@@ -44,7 +44,8 @@ struct Tile<'a> {
     /// For each of `rows`, one output for each row of `weights`, and then padding up to `stride`: a whole [`PANEL`].
     out: &'a mut [f32],
     stride: usize,
-    ahead: &'a mut Ahead,
+    /// The weights that this thread is likely to read next.
+    next: &'a [u8],
     sums: &'a mut Buffer,
 }
 
@@ -86,4 +87,9 @@ fn even_chunks(len: usize, most: usize) -> impl ExactSizeIterator<Item = Range<u
     let (size, longer) = (len / count.max(1), len % count.max(1));
     let start = move |chunk: usize| chunk * size + chunk.min(longer);
     (0..count).map(move |chunk| start(chunk)..start(chunk + 1))
+}
+
+#[inline(always)]
+fn halves(bytes: &[u8]) -> [&[u8]; 2] {
+    bytes.split_at(bytes.len() / 2).into()
 }

@@ -26,58 +26,47 @@ const fn rows_at_once<S: Ints, W: Format>() -> usize {
 
 #[inline(always)]
 pub(super) fn multiply<S: Ints, W: Format>(s: S, tile: Tile<'_>, unpacked: &mut Buffer) {
-    let Tile { weights, row_bytes, input, rows, out, stride, ahead, .. } = tile;
-    let (panels, spans, chunks) = (stride / PANEL, input.cols.div_ceil(SPAN), even_chunks(rows.len(), MAX_ROWS));
-    // A few rows make too few prefetches to keep ahead of the weights, so unpacking makes up the rest.
-    let (multiplying, wanted) = (8 * rows.len().div_ceil(2), PANEL * W::BYTES / LINE * 5 / 4);
-    let prefetches = wanted.saturating_sub(multiplying).div_ceil(8);
-    ahead.pace(panels * spans * (chunks.len() * 8 * prefetches + multiplying));
-    let (unpacked, mut cursor) = (&mut unpacked.resize::<[Unpacked; 2]>(1)[0], ahead.cursor());
-    let mut padded = None;
+    let Tile { weights, row_bytes, input, rows, out, stride, next, .. } = tile;
+    let (panels, spans) = (stride / PANEL, input.cols.div_ceil(SPAN));
+    let (unpacked, mut padded) = (&mut unpacked.resize::<[Unpacked; 2]>(1)[0], None);
     out.fill(0.0);
-    for chunk in chunks {
+    for chunk in even_chunks(rows.len(), MAX_ROWS) {
+        let mut ahead = Ahead::new(weights, if chunk.end == rows.len() { next } else { weights }, PANEL * row_bytes);
         let (rows, out) = (&rows[chunk.clone()], cast_slice_mut(&mut out[chunk.start * stride..chunk.end * stride]));
         let mut inputs = [&[] as &[Rounded]; MAX_ROWS];
         for (spans, &row) in inputs.iter_mut().zip(rows) {
             *spans = input.spans(row);
         }
+        let passes = rows.len().div_ceil(rows_at_once::<S, W>());
+        let prefetches = (PANEL * W::BYTES).div_ceil(2 * LINE * passes);
         for (panel, weights) in weights.chunks(PANEL * row_bytes).enumerate() {
+            let mut cursor = ahead.cursor(spans * passes * prefetches);
             for span in 0..spans {
-                cursor.turn_corner(ahead);
                 let (bytes, len) = (&weights[span * W::BYTES..], W::BYTES.min(row_bytes - span * W::BYTES));
                 let whole = len == W::BYTES && weights.len() == PANEL * row_bytes;
                 let (bytes, stride) = if whole { (bytes, row_bytes) } else { pad(bytes, row_bytes, len, &mut padded) };
                 for (half, unpacked) in unpacked.iter_mut().enumerate() {
-                    let (bytes, cursor) = (&bytes[8 * half * stride..], &mut cursor);
+                    let bytes = &bytes[8 * half * stride..];
                     s.enter(
                         #[inline(always)]
-                        move || unpack::<S, W>(s, bytes, stride, unpacked, cursor, prefetches),
+                        move || unpack::<S, W>(s, bytes, stride, unpacked),
                     );
                 }
-                let mut rest = Remaining { inputs: &inputs[..rows.len()], span, out, place: panel, panels };
-
+                let mut rest = Remaining { inputs: &inputs[..rows.len()], span, out, place: panel, panels, prefetches };
                 if rows_at_once::<S, W>() == 4 {
-                    rest.take::<W, 4>(s, unpacked, &mut cursor, ahead);
+                    rest.take::<W, 4>(s, unpacked, &mut cursor);
                 }
-                rest.take::<W, 2>(s, unpacked, &mut cursor, ahead);
-                rest.take::<W, 1>(s, unpacked, &mut cursor, ahead);
+                rest.take::<W, 2>(s, unpacked, &mut cursor);
+                rest.take::<W, 1>(s, unpacked, &mut cursor);
             }
         }
     }
-    ahead.resume(cursor);
 }
 
-/// Unpacks eight spans that are `stride` apart, with `prefetches` for each quarter.
+/// Unpacks eight spans that are `stride` apart.
 #[inline(always)]
-fn unpack<S: Ints, W: Format>(
-    s: S,
-    bytes: &[u8],
-    stride: usize,
-    out: &mut Unpacked,
-    ahead: &mut Cursor,
-    prefetches: usize,
-) {
-    let (rows, mut cursor) = (Rows::new(bytes, stride, W::BYTES).expect("a panel has 16 rows"), *ahead);
+fn unpack<S: Ints, W: Format>(s: S, bytes: &[u8], stride: usize, out: &mut Unpacked) {
+    let rows = Rows::new(bytes, stride, W::BYTES).expect("a panel has 16 rows");
     W::scales(s, rows, &mut out.scales);
     for quarter in 0..4 {
         W::quarter(
@@ -87,9 +76,7 @@ fn unpack<S: Ints, W: Format>(
             #[inline(always)]
             |first, offset, word| out.quants[first + offset] = cast(word),
         );
-        cursor.prefetch(prefetches);
     }
-    *ahead = cursor;
 }
 
 /// Copies `len` bytes of each row at the edge of a matrix, and returns them and their stride. Zero bytes are blocks
@@ -116,27 +103,25 @@ struct Remaining<'a, S: Ints> {
     out: &'a mut [[F8<S>; 2]],
     place: usize,
     panels: usize,
+    /// The pairs of lines to prefetch with each pass over the span.
+    prefetches: usize,
 }
 
 impl<S: Ints> Remaining<'_, S> {
     /// Multiplies by `ROWS` rows at a time, while there are that many.
     #[inline(always)]
-    fn take<W: Format, const ROWS: usize>(
-        &mut self,
-        s: S,
-        weights: &[Unpacked; 2],
-        cursor: &mut Cursor,
-        ahead: &mut Ahead,
-    ) {
+    fn take<W: Format, const ROWS: usize>(&mut self, s: S, weights: &[Unpacked; 2], cursor: &mut Cursor) {
         while let Some((rows, others)) = self.inputs.split_first_chunk::<ROWS>() {
-            let mut spans = [&rows[0][self.span].span; ROWS];
+            let mut rounded = [&rows[0][self.span]; ROWS];
+            let mut spans = [&rounded[0].span; ROWS];
             for row in 1..ROWS {
-                spans[row] = &rows[row][self.span].span;
+                rounded[row] = &rows[row][self.span];
+                spans[row] = &rounded[row].span;
             }
-            cursor.turn_corner(ahead);
-            let products = multiply_unpacked::<S, W, u32, 2, ROWS>(s, weights, spans, cursor);
+            cursor.prefetch(self.prefetches);
+            let products = multiply_unpacked::<S, W, u32, 2, ROWS>(s, weights, spans);
             for row in 0..ROWS {
-                let (step, out) = (rows[row][self.span].step, &mut self.out[self.place]);
+                let (step, out) = (rounded[row].step, &mut self.out[self.place]);
                 *out = [add_span(s, products[row][0], step, out[0]), add_span(s, products[row][1], step, out[1])];
                 self.place += self.panels;
             }

@@ -6,16 +6,12 @@ use std::ops::Range;
 use neap_quant::HostTensor;
 
 use super::jobs::{Cut, Jobs};
-use super::{Ahead, Inputs, PANEL, Tile};
+use super::{Inputs, PANEL, Tile};
 use crate::buffer::Buffer;
 use crate::isa::InstructionSet;
-use crate::simd::prefetch_near;
+use crate::simd::prefetch_to_write;
 use crate::team::{Grid, Turn};
 use crate::workspace::{Context, Workspace};
-
-/// How far beyond a job's weights the prefetching is when the job ends, at least and at most. A line must outlast
-/// twice the lead in the second-level cache.
-const LEAD: Range<usize> = 24 << 10..72 << 10;
 
 /// One matrix, or two of one shape, times some rows.
 #[derive(Clone, Copy)]
@@ -37,6 +33,12 @@ impl<'a> Product<'a> {
             (matrix, &matrix.bytes()[outputs.start * row_bytes..outputs.end * row_bytes])
         })
     }
+}
+
+/// The room that a kernel has for a row of this many outputs.
+#[inline(always)]
+fn padded(outputs: usize) -> usize {
+    outputs.next_multiple_of(PANEL)
 }
 
 /// A job's results. No other job has the same outputs of the same product.
@@ -62,7 +64,7 @@ impl Finished<'_> {
     #[inline(always)]
     fn rows_of<'v>(&self, values: &'v [f32]) -> impl Iterator<Item = &'v [f32]> {
         let len = self.outputs.len();
-        values.chunks_exact(len.next_multiple_of(PANEL)).map(move |row| &row[..len])
+        values.chunks_exact(padded(len)).map(move |row| &row[..len])
     }
 
     /// This job's part of `row` in `grid`.
@@ -73,19 +75,15 @@ impl Finished<'_> {
     #[expect(clippy::mut_from_ref)]
     pub(crate) unsafe fn part<'g>(&self, grid: &'g Grid<'_, f32>, row: usize) -> &'g mut [f32] {
         // SAFETY: the product's other jobs have other columns, and other products' don't write them now.
-        unsafe { grid.part(row, self.outputs.clone()) }
+        let part = unsafe { grid.part(row, self.outputs.clone()) };
+        prefetch_to_write(part);
+        part
     }
 }
 
 /// One thread's working space.
 #[derive(Default)]
 pub(crate) struct Space {
-    pub(crate) ahead: Ahead,
-    /// The schedule's run and the job within it that `ahead` expects next.
-    expected: (u64, usize),
-    /// The first job that isn't in `ahead`, and the bytes of those from the expected one up to it.
-    unqueued: usize,
-    queued_job_bytes: usize,
     values: [Buffer; 2],
     sums: Buffer,
     /// Quantised weights in the form that a kernel reads, which in exact mode is floats, and inputs to match.
@@ -97,24 +95,25 @@ impl Space {
         self.values.iter().chain(&self.scratch).chain([&self.sums]).map(Buffer::bytes).sum()
     }
 
-    /// Computes some outputs of a product, prefetching `allowance` bytes meanwhile.
+    /// Computes some outputs of a product, and ends by prefetching the start of `next`.
     pub(crate) fn compute(
         &mut self,
         isa: InstructionSet,
         product: Product<'_>,
         outputs: Range<usize>,
-        allowance: usize,
+        next: &[u8],
     ) -> [&[f32]; 2] {
-        let Self { ahead, values, sums, scratch, .. } = self;
-        let stride = outputs.len().next_multiple_of(PANEL);
+        let Self { values, sums, scratch, .. } = self;
+        let stride = padded(outputs.len());
+
         let mut last_type = None;
         values[1].resize::<f32>(0);
-        for ((matrix, weights), values) in product.weights(outputs.clone()).zip(&mut *values) {
-            ahead.allow(allowance / product.matrices().count());
+        let following = product.weights(outputs.clone()).skip(1).map(|(_, weights)| weights).chain([next]);
+        for (((matrix, weights), next), values) in product.weights(outputs.clone()).zip(following).zip(&mut *values) {
             let (input, rows) = (product.inputs.of(matrix), product.rows);
             let (row_bytes, out) = (weights.len() / outputs.len(), values.resize(rows.len() * stride));
             let same_inputs = last_type.replace(matrix.dtype()) == Some(matrix.dtype());
-            Tile { weights, row_bytes, outputs: outputs.len(), input, rows, same_inputs, out, stride, ahead, sums }
+            Tile { weights, row_bytes, outputs: outputs.len(), input, rows, same_inputs, out, stride, next, sums }
                 .multiply(isa, matrix.dtype(), scratch);
         }
         [values[0].get(), values[1].get()]
@@ -125,7 +124,6 @@ impl Space {
 #[derive(Default)]
 pub(crate) struct Schedule {
     jobs: Jobs,
-    runs: u64,
 }
 
 impl Schedule {
@@ -138,35 +136,16 @@ impl Schedule {
         product: impl Fn(usize) -> Product<'a> + Sync,
         finish: impl Fn(Finished<'_>) + Sync,
     ) {
-        let (jobs, bytes_per_work) = self.jobs.list(context, count, cut, &product);
-        self.runs += 1;
-        let (run, isa) = (self.runs, context.isa);
+        let (jobs, isa) = (self.jobs.list(context, count, cut, &product), context.isa);
+
         let work = |workspace: &mut Workspace, index: usize, turn: Option<&Turn<'_>>| {
             let (space, job) = (&mut workspace.matmul, &jobs[index]);
             if job.outputs.is_empty() {
                 return;
             }
-            if std::mem::replace(&mut space.expected, (run, index + 1)) != (run, index) {
-                // Nothing has fetched this job's weights, and its kernel would wait for each line in turn.
-                product(job.product)
-                    .weights(job.outputs.clone())
-                    .for_each(|(_, bytes)| prefetch_near(&bytes[..bytes.len().min(LEAD.start)]));
-                space.ahead.clear();
-                (space.unqueued, space.queued_job_bytes) = (index + 1, job.bytes);
-            }
-            while space.queued_job_bytes < job.bytes + LEAD.end
-                && let Some(later) = jobs.get(space.unqueued)
-            {
-                product(later.product).weights(later.outputs.clone()).for_each(|(_, bytes)| space.ahead.push(bytes));
-                space.queued_job_bytes += later.bytes;
-                space.unqueued += 1;
-            }
-            let fetched = space.queued_job_bytes.saturating_sub(space.ahead.queued_bytes());
-            let to_reach = |lead: usize| (job.bytes + lead).saturating_sub(fetched);
-            let allowance =
-                ((job.work as f64 * bytes_per_work) as usize).clamp(to_reach(LEAD.start), to_reach(LEAD.end));
-            space.queued_job_bytes -= job.bytes;
-            let values = space.compute(isa, product(job.product), job.outputs.clone(), allowance);
+            let next = jobs[index + 1..].iter().find(|job| !job.outputs.is_empty()).unwrap_or(job);
+            let next = product(next.product).weights(next.outputs.clone()).next().map_or(&[][..], |(_, bytes)| bytes);
+            let values = space.compute(isa, product(job.product), job.outputs.clone(), next);
             turn.inspect(|turn| turn.wait());
             finish(Finished { product: job.product, outputs: job.outputs.clone(), values });
         };

@@ -1,23 +1,29 @@
 //! The integer kernel for a few input rows, as most experts have in a step.
 //!
-//! A *strip* is eight consecutive spans of the matrix, one to a lane. So weights are read once, from first to last, and
-//! the first rows multiply them as they are unpacked. Each input row is first copied into lanes to match.
+//! A *strip* is eight consecutive spans of the matrix, one to a lane. So weights are read once and in order, and the
+//! first rows multiply them as they are unpacked. Each input row is first copied into lanes to match.
+//!
+//! The matrix's two halves take turns, since a core gets more from memory in two streams than in one.
 
 use bytemuck::{cast, cast_slice, cast_slice_mut};
 
-use super::Tile;
-use super::ahead::Cursor;
 use super::formats::{Format, SPAN, Unpacked, Vector};
 use super::integer::{Sums, add_span, multiply_unpacked};
 use super::lanes::{Rows, words_of};
 use super::rounded::{MULTIPLIERS, NEGATED_SUMS, QUANTS, Rounded, STARTS, Span, excess};
+use super::{Tile, halves};
 use crate::buffer::{Buffer, LINE};
-use crate::simd::{F8, Floats, Ints};
+use crate::simd::{F8, Floats, Ints, prefetch};
 
 /// The rows that share each load of weights.
 const ROWS: usize = 4;
 /// This many strips of inputs stay in the first-level cache.
 const MOST_INPUTS: usize = 9;
+/// The most strips of each half whose products wait to be added up.
+const RUN: usize = 64;
+
+/// A row's products with a run of each half, and a spare vector.
+type Products = [[Vector; RUN + 1]; 2];
 
 /// The strips that pass before the lanes hold the same columns again.
 fn period(spans: usize) -> usize {
@@ -26,18 +32,20 @@ fn period(spans: usize) -> usize {
 
 pub(super) fn suits(tile: &Tile<'_>) -> bool {
     let (cols, rows) = (tile.input.cols, tile.rows.len());
-    cols.is_multiple_of(SPAN) && tile.outputs.is_multiple_of(8) && rows * period(cols / SPAN) <= MOST_INPUTS
+    let whole_strips = cols.is_multiple_of(SPAN) && cols <= RUN * SPAN && tile.outputs.is_multiple_of(2 * 8);
+    whole_strips && rows * period(cols / SPAN) <= MOST_INPUTS
 }
 
-/// The lines prefetched with each quarter of a strip, which come to a little more than the weights themselves.
-const fn prefetches<W: Format>() -> usize {
-    2 * W::BYTES / LINE + 1
+/// Some strips of one half, and those that are read after them.
+#[derive(Clone, Copy)]
+struct Run<'a> {
+    strips: &'a [u8],
+    after: &'a [u8],
 }
 
 #[inline(always)]
-pub(super) fn multiply<S: Ints, W: Format>(s: S, mut tile: Tile<'_>, scratch: &mut [Buffer; 2]) {
+pub(super) fn multiply<S: Ints, W: Format>(s: S, tile: Tile<'_>, [unpacked, inputs]: &mut [Buffer; 2]) {
     let (input, rows, spans) = (tile.input, tile.rows, tile.input.cols / SPAN);
-    let ([unpacked, inputs], strips) = (scratch, tile.outputs / 8 * spans);
     let (unpacked, inputs) = (&mut unpacked.resize(1)[0], inputs.resize(period(spans) * rows.len()));
     if !tile.same_inputs {
         for (strip, inputs) in inputs.chunks_exact_mut(rows.len()).enumerate() {
@@ -47,26 +55,48 @@ pub(super) fn multiply<S: Ints, W: Format>(s: S, mut tile: Tile<'_>, scratch: &m
         }
     }
 
-    tile.ahead.pace(strips * (4 * prefetches::<W>() + (rows.len() - 1) / ROWS * 8));
-    let inputs = &*inputs;
-    macro_rules! first_rows {
-        ($count:expr) => {
-            s.enter(
-                #[inline(always)]
-                || multiply_strips::<S, W, $count>(s, &mut tile, inputs, unpacked),
-            )
-        };
-    }
-    match rows.len() % ROWS {
-        1 => first_rows!(1),
-        2 => first_rows!(2),
-        3 => first_rows!(3),
-        _ => first_rows!(ROWS),
-    }
-
-    let products = tile.sums.get::<Vector>().chunks_exact(strips + 1);
-    for ((products, &row), out) in products.zip(rows).zip(tile.out.chunks_exact_mut(tile.stride)) {
-        add_spans(s, cast_slice(products), input.spans(row), &mut out[..tile.outputs]);
+    let (inputs, products) = (&*inputs, tile.sums.resize::<Products>(rows.len()));
+    let (half, most) = (tile.outputs / 2, RUN / spans * 8);
+    for start in (0..half).step_by(most) {
+        let outputs = start..half.min(start + most);
+        let runs = [0, 1].map(|side| {
+            let (strips, after) =
+                halves(tile.weights)[side][start * tile.row_bytes..].split_at(outputs.len() * tile.row_bytes);
+            Run { strips, after: if after.is_empty() { halves(tile.next)[side] } else { after } }
+        });
+        macro_rules! first_rows {
+            ($count:expr, $more:expr) => {
+                s.enter(
+                    #[inline(always)]
+                    || multiply_runs::<S, W, $count, $more>(s, runs, inputs, unpacked, products),
+                )
+            };
+        }
+        match rows.len() {
+            1 => first_rows!(1, false),
+            2 => first_rows!(2, false),
+            3 => first_rows!(3, false),
+            4 => first_rows!(4, false),
+            5 | 9 => first_rows!(1, true),
+            6 => first_rows!(2, true),
+            7 => first_rows!(3, true),
+            _ => first_rows!(4, true),
+        }
+        macro_rules! add_up {
+            ($spans:expr) => {
+                for ((products, &row), out) in products.iter().zip(rows).zip(tile.out.chunks_exact_mut(tile.stride)) {
+                    for (products, out) in products.iter().zip(out.chunks_exact_mut(half)) {
+                        add_spans(s, cast_slice(products), &input.spans(row)[..$spans], &mut out[outputs.clone()]);
+                    }
+                }
+            };
+        }
+        // The commonest widths get unrolled loops.
+        match spans {
+            2 => add_up!(2),
+            8 => add_up!(8),
+            _ => add_up!(spans),
+        }
     }
 }
 
@@ -88,54 +118,68 @@ fn spread<S: Ints, W: Format>(s: S, row: &[Rounded], first: usize, out: &mut Spa
     }
 }
 
-/// Leaves in `tile.sums` each row's products with every span of the weights, and a spare vector.
+/// Leaves each row's products with every span of `runs`. There are `FIRST` rows, unless there are `MORE`.
 #[inline(always)]
-fn multiply_strips<S: Ints, W: Format, const FIRST: usize>(
+fn multiply_runs<S: Ints, W: Format, const FIRST: usize, const MORE: bool>(
     s: S,
-    tile: &mut Tile<'_>,
+    runs: [Run<'_>; 2],
     inputs: &[Span<Vector>],
     unpacked: &mut [Unpacked; 1],
+    products: &mut [Products],
 ) {
-    let (rows, strips) = (tile.rows.len(), tile.weights.chunks_exact(8 * W::BYTES));
-    let (stride, mut cursor) = (strips.len() + 1, tile.ahead.cursor());
-    let (products, mut next_input) = (tile.sums.resize::<S::I>(rows * stride), 0);
-    for (index, strip) in strips.enumerate() {
+    let (rows, [mut run, mut other], mut next_input) = (if MORE { products.len() } else { FIRST }, runs, 0);
+    let (first_products, other_products) = products.split_at_mut(FIRST);
+    for turn in 0..2 * (run.strips.len() / (8 * W::BYTES)).min(RUN) {
+        let (index, side, (strip, rest)) = (turn / 2, turn % 2, run.strips.split_at(8 * W::BYTES));
+        let next = if rest.is_empty() { run.after } else { rest };
+        (run, other) = (other, Run { strips: rest, ..run });
         let (first, others) = inputs[next_input..][..rows].split_first_chunk().expect("the first rows are among them");
-        next_input = if next_input + rows == inputs.len() { 0 } else { next_input + rows };
-        cursor.turn_corner(tile.ahead);
-        let mut place = index;
-        for [product] in unpack_and_multiply::<S, W, FIRST>(s, strip, first, &mut unpacked[0], &mut cursor) {
-            (products[place], place) = (product, place + stride);
+        next_input += side * rows;
+        next_input = if next_input == inputs.len() { 0 } else { next_input };
+        let results = unpack_and_multiply::<S, W, FIRST, MORE>(s, strip, first, &mut unpacked[0], next);
+        for (products, [product]) in first_products.iter_mut().zip(results) {
+            products[side][index] = cast(product);
         }
-        for inputs in others.as_chunks::<ROWS>().0 {
-            for [product] in multiply_unpacked::<S, W, _, 1, ROWS>(s, unpacked, inputs.each_ref(), &mut cursor) {
-                (products[place], place) = (product, place + stride);
+        for (inputs, products) in others.as_chunks().0.iter().zip(other_products.as_chunks_mut::<ROWS>().0) {
+            let results = multiply_unpacked::<S, W, _, 1, ROWS>(s, unpacked, inputs.each_ref());
+            for (products, [product]) in products.iter_mut().zip(results) {
+                products[side][index] = cast(product);
             }
         }
     }
-    tile.ahead.resume(cursor);
 }
 
+/// Prefetches the `next` strip meanwhile, line by line. A burst, or a longer lead, upsets the processor's own
+/// prefetching, which is what keeps most of the lines on their way.
 #[inline(always)]
-fn unpack_and_multiply<S: Ints, W: Format, const ROWS: usize>(
+fn unpack_and_multiply<S: Ints, W: Format, const ROWS: usize, const KEEP: bool>(
     s: S,
     strip: &[u8],
     inputs: &[Span<Vector>; ROWS],
     Unpacked { quants, scales }: &mut Unpacked,
-    ahead: &mut Cursor,
+    next: &[u8],
 ) -> [[S::I; 1]; ROWS] {
     let lanes = Rows::new(strip, W::BYTES, W::BYTES).expect("a strip is eight spans");
     W::scales(s, lanes, scales);
     let mut sums = Sums::<S, W, _, 1, ROWS>::new(s, [scales], inputs.each_ref());
     for quarter in 0..4 {
-        ahead.prefetch(prefetches::<W>());
+        if W::GROUP == 16 {
+            // These types' words are out of order, and the compiler would work out every address ahead and spill it.
+            sums.inputs = std::hint::black_box(inputs).each_ref();
+        }
+        let lines = (2 * W::BYTES).div_ceil(LINE);
+        for line in 0..lines {
+            prefetch::<false>(next.as_ptr().addr() + (quarter * lines + line) * LINE);
+        }
         W::quarter(
             s,
             lanes,
             quarter,
             #[inline(always)]
             |first, offset, word| {
-                quants[first + offset] = cast(word);
+                if KEEP {
+                    quants[first + offset] = cast(word);
+                }
                 sums.add(first, offset, [word]);
             },
         );
@@ -146,24 +190,20 @@ fn unpack_and_multiply<S: Ints, W: Format, const ROWS: usize>(
 /// Adds up each output's consecutive `products`, of which there are a few to spare at the end.
 #[inline(always)]
 fn add_spans<S: Ints>(s: S, products: &[u8], input: &[Rounded], out: &mut [f32]) {
-    let (stride, out) = (size_of::<f32>() * input.len(), cast_slice_mut::<_, F8<S>>(out));
-    out.fill(s.floats().splat(0.0));
-    for (four, inputs) in input.chunks(4).enumerate() {
-        let mut steps = [0.0; 4];
-        for (step, input) in steps.iter_mut().zip(inputs) {
-            *step = input.step;
-        }
-        for (index, out) in out.iter_mut().enumerate() {
-            let products = &products[8 * index * stride + 16 * four..];
-            let spans = Rows::new(products, stride, 16).expect("there are spares").words(s, 0);
-            let mut sums = *out;
+    let stride = size_of::<f32>() * input.len();
+    for (index, out) in cast_slice_mut::<_, F8<S>>(out).iter_mut().enumerate() {
+        let lanes =
+            Rows::new(&products[8 * index * stride..], stride, stride.next_multiple_of(16)).expect("there are spares");
+        let mut sums = s.floats().splat(0.0);
+        for (four, inputs) in input.chunks(4).enumerate() {
+            let spans = lanes.words(s, 16 * four);
             for span in 0..4 {
-                if span < inputs.len() {
-                    sums = add_span(s, spans[span], steps[span], sums);
+                if let Some(input) = inputs.get(span) {
+                    sums = add_span(s, spans[span], input.step, sums);
                 }
             }
-            *out = sums;
         }
+        *out = sums;
     }
 }
 
@@ -199,7 +239,7 @@ mod tests {
                 });
                 let mut compute = |rows| {
                     let product = Product { matrix: &matrix, twin: Some(&twin), inputs: &inputs, rows };
-                    space.compute(isa, product, 0..OUTPUTS, 0).map(<[f32]>::to_vec)
+                    space.compute(isa, product, 0..OUTPUTS, &[]).map(<[f32]>::to_vec)
                 };
                 let among_many = compute(&all_rows);
                 for rows in 1..=MOST_INPUTS / period(spans) {

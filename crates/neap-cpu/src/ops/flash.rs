@@ -11,15 +11,17 @@ use neap_quant::DType;
 
 use crate::buffer::Buffer;
 use crate::cache::{Cache, Side};
-use crate::matmul::Ahead;
-use crate::simd::Floats;
+use crate::matmul::Cursor;
+
 use crate::simd::math::{ROUNDER, exp, max_magnitude};
+use crate::simd::{Floats, prefetch_near};
 
 /// Six broadcasts by two vectors of queries fill 16 registers.
 const HEIGHT: usize = 6;
-const TILE: usize = 3 * PAGE_SLOTS;
-/// The lines of the next tile that are asked for with each six keys.
-const PREFETCHES: usize = 12;
+const TILE_PAGES: usize = 3;
+const TILE: usize = TILE_PAGES * PAGE_SLOTS;
+/// The pairs of lines of the next tile that are asked for with each six keys.
+const PREFETCHES: usize = 6;
 
 type Two<S> = [<S as Floats>::F; 2];
 
@@ -41,7 +43,6 @@ pub(crate) struct Space {
     keys: Buffer,
     values: Buffer,
     scores: Buffer,
-    ahead: Ahead,
 }
 
 impl Space {
@@ -100,6 +101,8 @@ pub(super) fn attend<S: Floats, const PAIRS: bool>(s: S, job: &Job<'_, '_>, spac
 
     let mut key_count = 0;
     for index in 0..job.count {
+        // Another core probably made the queries.
+        prefetch_near((job.query)((index + 4).min(job.count - 1)).0);
         let (bundle, lane) =
             (Bundle::<S>::new(&mut bundles[index / width * bundle_len..][..bundle_len]), index % width);
         let ((query, visible), row) = ((job.query)(index), &mut tile.keys[..stride]);
@@ -116,15 +119,12 @@ pub(super) fn attend<S: Floats, const PAIRS: bool>(s: S, job: &Job<'_, '_>, spac
 
     for first in (0..key_count).step_by(TILE) {
         tile.load::<S, PAIRS>(s, job, first, TILE.min(key_count - first));
-        space.ahead.clear();
-        for &page in
-            job.pages[..key_count.div_ceil(PAGE_SLOTS)].iter().skip((first + TILE) / PAGE_SLOTS).take(TILE / PAGE_SLOTS)
-        {
-            space.ahead.push(job.cache.heads(page, job.layer, job.kv_head, Side::Keys));
-            space.ahead.push(job.cache.heads(page, job.layer, job.kv_head, Side::Values));
+        let mut ahead = [None; TILE_PAGES];
+        let later_pages = job.pages[..key_count.div_ceil(PAGE_SLOTS)].iter().skip((first + TILE) / PAGE_SLOTS);
+        for (cursor, &page) in ahead.iter_mut().zip(later_pages) {
+            let heads = [Side::Keys, Side::Values].map(|side| job.cache.heads(page, job.layer, job.kv_head, side));
+            *cursor = Some(Cursor::new(heads, job.count.div_ceil(width) * (PAGE_SLOTS / HEIGHT) * PREFETCHES));
         }
-        space.ahead.allow(space.ahead.queued_bytes());
-        space.ahead.pace(job.count.div_ceil(width) * (TILE / HEIGHT - 1) * PREFETCHES);
         for (index, memory) in bundles.chunks_exact_mut(bundle_len).enumerate() {
             let (mut bundle, mut seen) = (Bundle::<S>::new(memory), 0);
             for (lane, query) in lanes(bundle.visible).iter_mut().zip(index * width..job.count) {
@@ -133,7 +133,7 @@ pub(super) fn attend<S: Floats, const PAIRS: bool>(s: S, job: &Job<'_, '_>, spac
             }
             if seen > 0 {
                 let scores = &mut scores[..seen.next_multiple_of(HEIGHT)];
-                tile.score::<S, PAIRS>(s, &bundle, scores, &mut space.ahead);
+                tile.score::<S, PAIRS>(s, &bundle, scores, &mut ahead);
                 let (fade, scale) = tile.soften::<S, PAIRS>(s, &mut bundle, scores);
                 tile.mix::<S, PAIRS>(s, &scores[..scores.len() >> usize::from(PAIRS)], fade, scale, bundle.sums);
             }
@@ -190,14 +190,14 @@ impl Tile<'_> {
         s: S,
         bundle: &Bundle<'_, S>,
         scores: &mut [Two<S>],
-        ahead: &mut Ahead,
+        ahead: &mut [Option<Cursor>; TILE_PAGES],
     ) {
         let queries = &bundle.queries[..if PAIRS { self.stride / 2 } else { self.size }];
-        let mut cursor = ahead.cursor();
-        for (scores, keys) in scores.as_chunks_mut::<HEIGHT>().0.iter_mut().zip(self.keys.chunks(HEIGHT * self.stride))
-        {
-            cursor.turn_corner(ahead);
-            cursor.prefetch(PREFETCHES);
+        let groups = scores.as_chunks_mut::<HEIGHT>().0.iter_mut().zip(self.keys.chunks(HEIGHT * self.stride));
+        for (group, (scores, keys)) in groups.enumerate() {
+            if let Some(Some(cursor)) = ahead.get_mut(group / (PAGE_SLOTS / HEIGHT)) {
+                cursor.prefetch(PREFETCHES);
+            }
             let mut rows = [keys; HEIGHT];
             for (index, row) in rows.iter_mut().enumerate() {
                 *row = &keys[index * self.stride..][..queries.len()];
@@ -210,7 +210,6 @@ impl Tile<'_> {
             }
             *scores = sums;
         }
-        ahead.resume(cursor);
     }
 
     /// Turns scores into weights for the values. Returns what the earlier sums are multiplied by, and the new ones.

@@ -34,13 +34,12 @@ impl Summary {
     fn of<S: Floats>(s: S, logits: &[f32], first_id: u32, pick: &Pick) -> Self {
         let highest = max(s, logits);
         let mass = sum_exp(s, logits, if highest == f32::NEG_INFINITY { 0.0 } else { highest }, 1.0);
-        let (mut best, mut best_id) = (f32::NEG_INFINITY, u32::MAX);
-        for (id, &logit) in (first_id..).zip(logits) {
-            if logit == highest {
-                (best, best_id) = (logit, id);
-                break;
-            }
+        // A minimum, unlike a search, has no branch to mispredict.
+        let mut best_id = u32::MAX;
+        for (index, &logit) in logits.iter().enumerate() {
+            best_id = best_id.min(if logit == highest { first_id + index as u32 } else { u32::MAX });
         }
+        let mut best = if best_id == u32::MAX { f32::NEG_INFINITY } else { highest };
         if !pick.allows(best_id) {
             (best, best_id) = (f32::NEG_INFINITY, u32::MAX);
             for (id, &logit) in (first_id..).zip(logits) {

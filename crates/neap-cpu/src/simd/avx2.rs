@@ -239,7 +239,7 @@ impl Ints for Avx2 {
         fn byte_multipliers(a: __m256i, byte: u8, signed: bool) -> __m256i {
             let pair = if signed { [ZERO_BYTE, byte] } else { [byte, ZERO_BYTE] };
             let lanes = _mm256_setr_epi32(0, 0x0404_0404, 0x0808_0808, 0x0C0C_0C0C, 0, 0x0404_0404, 0x0808_0808, 0x0C0C_0C0C);
-            let pairs = _mm256_shuffle_epi8(a, _mm256_or_si256(lanes, cast([pair; 16])));
+            let pairs = _mm256_shuffle_epi8(a, opaque(_mm256_or_si256(lanes, cast([pair; 16]))));
             if signed { _mm256_srai_epi16::<8>(pairs) } else { pairs }
         }
         fn scale_dot(dot: __m256i, multipliers: __m256i) -> __m256i { _mm256_madd_epi16(dot, multipliers) }

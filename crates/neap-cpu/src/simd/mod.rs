@@ -252,7 +252,31 @@ pub(crate) fn prefetch<const NEAR: bool>(address: usize) {
 /// Asks for all of `value` in the first-level cache.
 #[inline(always)]
 pub(crate) fn prefetch_near<T: ?Sized>(value: &T) {
-    for line in 0..size_of_val(value).div_ceil(crate::buffer::LINE) {
-        prefetch::<true>(std::ptr::from_ref(value).addr() + line * crate::buffer::LINE);
+    lines(value).for_each(prefetch::<true>);
+}
+
+/// Asks for all of `value` in the first-level cache, to be written. A line that arrives for a read may come shared, and
+/// its first write then waits as long again.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub(crate) fn prefetch_to_write<T: ?Sized>(value: &mut T) {
+    for address in lines(value) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults and changes nothing that a program can read.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: as above.
+        unsafe {
+            std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+        }
+        let _ = address;
     }
+}
+
+#[inline(always)]
+fn lines<T: ?Sized>(value: &T) -> impl Iterator<Item = usize> + use<T> {
+    let start = std::ptr::from_ref(value).addr();
+    (0..size_of_val(value).div_ceil(crate::buffer::LINE)).map(move |line| start + line * crate::buffer::LINE)
 }
