@@ -53,8 +53,10 @@ pub(super) fn multiply<S: Ints, W: Format>(s: S, tile: Tile<'_>, unpacked: &mut 
                     );
                 }
                 let mut rest = Remaining { inputs: &inputs[..rows.len()], span, out, place: panel, panels, prefetches };
-                if rows_at_once::<S, W>() == 4 {
-                    rest.take::<W, 4>(s, unpacked, &mut cursor);
+                match const { rows_at_once::<S, W>() } {
+                    4 => rest.take::<W, 4>(s, unpacked, &mut cursor),
+                    3 => rest.take::<W, 3>(s, unpacked, &mut cursor),
+                    _ => (),
                 }
                 rest.take::<W, 2>(s, unpacked, &mut cursor);
                 rest.take::<W, 1>(s, unpacked, &mut cursor);
@@ -111,7 +113,10 @@ impl<S: Ints> Remaining<'_, S> {
     /// Multiplies by `ROWS` rows at a time, while there are that many.
     #[inline(always)]
     fn take<W: Format, const ROWS: usize>(&mut self, s: S, weights: &[Unpacked; 2], cursor: &mut Cursor) {
-        while let Some((rows, others)) = self.inputs.split_first_chunk::<ROWS>() {
+        // Two and two are quicker than three and one.
+        while let Some((rows, others)) = self.inputs.split_first_chunk::<ROWS>()
+            && (ROWS, others.len()) != (3, 1)
+        {
             let mut rounded = [&rows[0][self.span]; ROWS];
             let mut spans = [&rounded[0].span; ROWS];
             for row in 1..ROWS {

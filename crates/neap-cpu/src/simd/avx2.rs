@@ -182,7 +182,7 @@ fn opaque(mut value: __m256i) -> __m256i {
 
 /// A dot is two 16-bit sums in each lane. Widening them takes a multiplication, which applies the multiplier for free.
 impl Ints for Avx2 {
-    const ROWS: usize = 2;
+    const ROWS: usize = 3;
 
     enter_with!("avx2,fma,f16c");
     shuffles!();

@@ -105,7 +105,7 @@ fn map_bits<F: Pod, const N: usize>(vectors: [F; N], lane: impl Fn([u32; N]) -> 
 pub(crate) trait Ints: Copy {
     type I: Pod;
     type Floats: Floats;
-    /// The input rows that a kernel takes at once: 2 or 4.
+    /// The input rows that a kernel takes at once: 2, 3 or 4.
     const ROWS: usize;
     /// Whether these are a processor's own vectors. Others get just one integer kernel, as each is slow to compile.
     const NATIVE: bool = true;
