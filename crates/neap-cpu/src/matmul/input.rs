@@ -8,6 +8,7 @@ use super::formats::with_format;
 use super::{float, rounded};
 use crate::buffer::{Buffer, LINE, Line};
 use crate::isa::{InstructionSet, with_ints};
+use crate::simd::{prefetch_near, prefetch_to_write};
 use crate::workspace::Context;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -90,9 +91,13 @@ impl Inputs {
             self.inputs.resize_with(self.used.max(self.inputs.len()), Input::default);
             let (isa, cols) = (context.isa, matrix.cols());
             let (lines, stride) = self.inputs[self.used - 1].resize(encoding, values.len() / cols, cols);
-            context
-                .crew
-                .for_rows(lines, stride, |_, row, out| encode(isa, encoding, &values[row * cols..][..cols], out));
+            context.crew.for_rows(lines, stride, |_, row, out| {
+                // Other cores wrote some of the values, and last read `out`.
+                let (values, later) = values[row * cols..].split_at(cols);
+                prefetch_near(later.get(..cols).unwrap_or_default());
+                prefetch_to_write(out);
+                encode(isa, encoding, values, out);
+            });
         }
     }
 

@@ -85,25 +85,27 @@ impl<'a, S: Ints, W: Format, T: Word, const WIDE: usize, const ROWS: usize> Sums
     /// The span's products, in units of each input's step.
     #[inline(always)]
     pub(super) fn finish(self) -> [[S::I; WIDE]; ROWS] {
-        let (f, Self { s, scales, inputs, totals, .. }) = (self.s.floats(), self);
+        let (f, Self { s, scales, inputs, mut totals, .. }) = (self.s.floats(), self);
         if !W::WHOLE_SPANS {
             return totals;
         }
-        let mut mins = [[s.splat(0); WIDE]; ROWS];
-        for pair in 0..W::MINS / 2 {
-            let products = each!(s, |row, at| {
-                let sums = cast(inputs[row].0[NEGATED_SUMS][pair].lanes(s));
-                f.pair_mul_add(cast(scales[at].mins[pair]), sums, f.splat(0.0))
-            });
-            mins = each!(s, |row, at| s.add(mins[row][at], products[row][at]));
+        // Row by row, or the sums of the mins would spill.
+        for (totals, input) in totals.iter_mut().zip(inputs) {
+            let mut mins = [f.splat(0.0); WIDE];
+            for pair in 0..W::MINS / 2 {
+                let sums = cast(input.0[NEGATED_SUMS][pair].lanes(s));
+                for (mins, scales) in mins.iter_mut().zip(scales) {
+                    *mins = cast(s.in_order(cast(f.pair_mul_add(cast(scales.mins[pair]), sums, *mins))));
+                }
+            }
+            for ((total, mins), scales) in totals.iter_mut().zip(mins).zip(scales) {
+                let [unit, min_unit] = cast(scales.units);
+                let span = f.mul(s.to_floats(*total), unit);
+                *total =
+                    s.in_order(cast(if W::MINS == 0 { span } else { f.mul_add(f.i32_to_f32(mins), min_unit, span) }));
+            }
         }
-        let totals = each!(s, |row, at| s.to_floats(totals[row][at]));
-        let spans = each!(s, |row, at| f.mul(cast(totals[row][at]), cast(scales[at].units[0])));
-        if W::MINS == 0 {
-            return spans;
-        }
-        let mins = each!(s, |row, at| s.to_floats(mins[row][at]));
-        each!(s, |row, at| f.mul_add(cast(mins[row][at]), cast(scales[at].units[1]), cast(spans[row][at])))
+        totals
     }
 }
 
