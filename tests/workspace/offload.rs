@@ -195,3 +195,22 @@ fn a_caller_forces_and_suppresses_refreshes_and_can_go_without_times() {
     assert!(forced.promotions > 0);
     assert!((forced.gpu_compute_time + forced.cpu_compute_time + forced.experts_move_time).is_zero());
 }
+
+/// Huge pages would bring in the experts around the dense weights, beyond a budget.
+#[test]
+#[cfg(target_os = "linux")]
+fn only_a_model_that_is_wholly_mapped_asks_for_huge_pages() {
+    let Some(_) = neap_conformance::or_skip(fs::metadata("/sys/kernel/mm/transparent_hugepage")) else { return };
+    for (placement, is_huge) in [(Placement::default(), true), (in_ram(8), false)] {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["config.json", "model.safetensors"] {
+            fs::copy(toy().join(name), folder.path().join(name)).unwrap();
+        }
+        let _model = load(folder.path(), Device::Cpu, placement);
+        let (maps, weights) =
+            (fs::read_to_string("/proc/self/smaps").unwrap(), folder.path().join("model.safetensors"));
+        let mapping = maps.split_once(weights.to_str().unwrap()).unwrap().1;
+        let flags = mapping.lines().find(|line| line.starts_with("VmFlags")).unwrap();
+        assert_eq!(flags.contains(" hg"), is_huge, "{flags}");
+    }
+}

@@ -14,3 +14,13 @@ pub fn map(file: &File) -> io::Result<Bytes> {
     let mapping = unsafe { Mmap::map(file) }?;
     Ok(Bytes::from_owner(mapping))
 }
+
+/// Asks for a whole mapping to be read in huge pages. A system that has none refuses, which costs only speed.
+pub fn prefer_huge_pages(mapping: &Bytes) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: this advice changes no contents and no permissions.
+    let _ = unsafe {
+        rustix::mm::madvise(mapping.as_ptr().cast_mut().cast(), mapping.len(), rustix::mm::Advice::LinuxHugepage)
+    };
+    let _ = mapping;
+}

@@ -65,7 +65,7 @@ pub(crate) struct Shard {
     pub path: Arc<Path>,
     tensors: HashMap<String, Result<Stored, String>>,
     /// The whole file, if it is on disk.
-    mapping: Option<Bytes>,
+    pub mapping: Option<Bytes>,
 }
 
 impl Shard {

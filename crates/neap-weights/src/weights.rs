@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use crate::gguf::{self, Metadata};
 use crate::shard::{Numbered, Shard};
-use crate::{Error, Folder, Result, Stored, safetensors};
+use crate::{Error, Folder, Result, Stored, map, safetensors};
 
 const SINGLE_FILE: &str = "model.safetensors";
 const INDEX_FILE: &str = "model.safetensors.index.json";
@@ -111,6 +111,12 @@ impl Weights {
     pub fn locate(&self, view: &HostTensor) -> Option<(&Path, u64)> {
         let mut opened = self.shards.iter().filter_map(|(_, shard)| shard.get());
         opened.find_map(|shard| Some((&*shard.path, shard.offset_of(view.bytes())?)))
+    }
+
+    /// On Linux, has the open files read in huge pages from now on, which are quicker to stream through. Touching a byte
+    /// may then bring in the megabytes around it, so this is for weights that will all be used, and fit in memory.
+    pub fn prefer_huge_pages(&self) {
+        self.shards.iter().filter_map(|(_, shard)| shard.get()?.mapping.as_ref()).for_each(map::prefer_huge_pages);
     }
 
     fn from_folder(folder: Folder) -> Result<Self> {

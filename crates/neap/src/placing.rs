@@ -56,6 +56,9 @@ impl Placing<'_> {
     pub fn store(&self, machine: &Machine) -> Result<(Arc<ExpertStore>, EngineOptions)> {
         let weights = self.checkpoint.weights();
         let (layout, plan, engine) = self.plan(machine, weights.folder().is_on_disk())?;
+        if machine.device.is_none() && !plan.enabled {
+            weights.prefer_huge_pages();
+        }
         let store = ExpertStore::new(self.graph, layout, plan, &self.offload, &|matrix| weights.locate(matrix))?;
         Ok((Arc::new(store), engine))
     }
