@@ -110,7 +110,7 @@ struct Remaining<'a, S: Ints> {
 }
 
 impl<S: Ints> Remaining<'_, S> {
-    /// Multiplies by `ROWS` rows at a time, while there are that many.
+    /// Multiplies by `ROWS` rows at a time, and leaves the rest to shorter passes.
     #[inline(always)]
     fn take<W: Format, const ROWS: usize>(&mut self, s: S, weights: &[Unpacked; 2], cursor: &mut Cursor) {
         // Two and two are quicker than three and one.

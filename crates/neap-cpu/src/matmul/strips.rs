@@ -18,11 +18,11 @@ use crate::simd::{F8, Floats, Ints, prefetch};
 /// The rows that share each load of weights.
 const ROWS: usize = 4;
 /// This many strips of inputs stay in the first-level cache.
-const MOST_INPUTS: usize = 9;
+const MOST_INPUTS: usize = 8;
 /// The most strips of each half whose products wait to be added up.
 const RUN: usize = 64;
 
-/// A row's products with a run of each half, and a spare vector.
+/// A row's products with a run of each half, each with a spare vector.
 type Products = [[Vector; RUN + 1]; 2];
 
 /// The strips that pass before the lanes hold the same columns again.
@@ -77,7 +77,7 @@ pub(super) fn multiply<S: Ints, W: Format>(s: S, tile: Tile<'_>, [unpacked, inpu
             2 => first_rows!(2, false),
             3 => first_rows!(3, false),
             4 => first_rows!(4, false),
-            5 | 9 => first_rows!(1, true),
+            5 => first_rows!(1, true),
             6 => first_rows!(2, true),
             7 => first_rows!(3, true),
             _ => first_rows!(4, true),
@@ -118,7 +118,7 @@ fn spread<S: Ints, W: Format>(s: S, row: &[Rounded], first: usize, out: &mut Spa
     }
 }
 
-/// Leaves each row's products with every span of `runs`. There are `FIRST` rows, unless there are `MORE`.
+/// Leaves each row's products with every span of `runs`. There are `FIRST` rows, and [`ROWS`] `MORE` or none.
 #[inline(always)]
 fn multiply_runs<S: Ints, W: Format, const FIRST: usize, const MORE: bool>(
     s: S,
@@ -127,8 +127,8 @@ fn multiply_runs<S: Ints, W: Format, const FIRST: usize, const MORE: bool>(
     unpacked: &mut [Unpacked; 1],
     products: &mut [Products],
 ) {
-    let (rows, [mut run, mut other], mut next_input) = (if MORE { products.len() } else { FIRST }, runs, 0);
-    let (first_products, other_products) = products.split_at_mut(FIRST);
+    let (rows, [mut run, mut other], mut next_input) = (if MORE { FIRST + ROWS } else { FIRST }, runs, 0);
+    let (first_products, other_products) = products[..rows].split_at_mut(FIRST);
     for turn in 0..2 * (run.strips.len() / (8 * W::BYTES)).min(RUN) {
         let (index, side, (strip, rest)) = (turn / 2, turn % 2, run.strips.split_at(8 * W::BYTES));
         let next = if rest.is_empty() { run.after } else { rest };
@@ -140,17 +140,18 @@ fn multiply_runs<S: Ints, W: Format, const FIRST: usize, const MORE: bool>(
         for (products, [product]) in first_products.iter_mut().zip(results) {
             products[side][index] = cast(product);
         }
-        for (inputs, products) in others.as_chunks().0.iter().zip(other_products.as_chunks_mut::<ROWS>().0) {
-            let results = multiply_unpacked::<S, W, _, 1, ROWS>(s, unpacked, inputs.each_ref());
-            for (products, [product]) in products.iter_mut().zip(results) {
+        if MORE {
+            let others: &[_; ROWS] = others.first_chunk().expect("the others are among them");
+            let results = multiply_unpacked::<S, W, _, 1, ROWS>(s, unpacked, others.each_ref());
+            for (products, [product]) in other_products.iter_mut().zip(results) {
                 products[side][index] = cast(product);
             }
         }
     }
 }
 
-/// Prefetches the `next` strip meanwhile, line by line. A burst, or a longer lead, upsets the processor's own
-/// prefetching, which is what keeps most of the lines on their way.
+/// The unpacked quants are stored only to `KEEP` for more rows. The `next` strip is prefetched a quarter at a time: on
+/// Zen 3 one burst is slower, and so is a longer lead.
 #[inline(always)]
 fn unpack_and_multiply<S: Ints, W: Format, const ROWS: usize, const KEEP: bool>(
     s: S,
@@ -217,8 +218,6 @@ mod tests {
     use crate::matmul::{Inputs, Product, Space};
     use crate::program::Runner;
 
-    const OUTPUTS: usize = 32;
-
     /// Neighbouring blocks differ in size, so that a misplaced scale shows.
     fn values(count: usize, seed: usize) -> Vec<f32> {
         (seed..seed + count).map(|at| (at as f32 * 0.77).sin() * (1 + at / 32 % 7) as f32).collect()
@@ -228,10 +227,11 @@ mod tests {
     fn a_few_rows_get_the_bits_that_they_get_among_many() {
         let all_rows: Vec<u32> = (0..=MOST_INPUTS as u32).rev().collect();
         let cases = DType::ALL.into_iter().filter(|dtype| dtype.is_quantised());
-        for (dtype, spans) in cases.flat_map(|dtype| [1, 2, 3, 4, 6, 8, 16, 20].map(|spans| (dtype, spans))) {
-            let cols = spans * SPAN;
+        for (dtype, spans) in cases.flat_map(|dtype| [1, 2, 3, 4, 6, 8, 16, 20, RUN].map(|spans| (dtype, spans))) {
+            // Each half has a whole run and a short one.
+            let (outputs, cols) = (16 * (RUN / spans + 1), spans * SPAN);
             let [matrix, twin] = [1, 5]
-                .map(|seed| HostTensor::from_f32(dtype, &[OUTPUTS, cols], &values(OUTPUTS * cols, seed)).unwrap());
+                .map(|seed| HostTensor::from_f32(dtype, &[outputs, cols], &values(outputs * cols, seed)).unwrap());
             for isa in InstructionSet::available() {
                 let (mut inputs, mut space) = (Inputs::default(), Space::default());
                 Runner::new(None, isa, Precision::Fast).run(|context| {
@@ -239,12 +239,12 @@ mod tests {
                 });
                 let mut compute = |rows| {
                     let product = Product { matrix: &matrix, twin: Some(&twin), inputs: &inputs, rows };
-                    space.compute(isa, product, 0..OUTPUTS, &[]).map(<[f32]>::to_vec)
+                    space.compute(isa, product, 0..outputs, &[]).map(<[f32]>::to_vec)
                 };
                 let among_many = compute(&all_rows);
                 for rows in 1..=MOST_INPUTS / period(spans) {
                     for (few, many) in compute(&all_rows[..rows]).iter().zip(&among_many) {
-                        assert_eq!(few[..], many[..rows * OUTPUTS], "{rows} rows of {cols} by {dtype} on {isa}");
+                        assert_eq!(few[..], many[..rows * outputs], "{rows} rows of {cols} by {dtype} on {isa}");
                     }
                 }
             }
