@@ -9,6 +9,8 @@ use crate::workspace::Context;
 
 /// The most weights in a job: large beside the cost of starting it, which is about that of multiplying 10 KB.
 const JOB_BYTES: usize = 1200 << 10;
+/// Exact mode decodes a job's part of a matrix to f32, which should stay in the second-level cache.
+const DECODED_BYTES: usize = 256 << 10;
 /// Jobs are small enough that each thread has about this many, and a slow one can be helped.
 const JOBS_PER_THREAD: usize = 8;
 /// Where a thread's last job is cut, and the one before it, in eighths.
@@ -26,11 +28,14 @@ impl Product<'_> {
         self.matrices().map(|matrix| matrix.row(0).len()).sum()
     }
 
-    /// The bytes of one output's weights as a kernel reads them, which exact mode decodes to f32.
-    fn held_per_output(self) -> usize {
-        let decoded =
+    fn most_outputs_in_a_job(self) -> usize {
+        let is_decoded =
             |matrix: &HostTensor| matrix.dtype().is_quantised() && self.inputs.of(matrix).encoding == Encoding::Floats;
-        self.matrices().map(|matrix| if decoded(matrix) { 4 * matrix.cols() } else { matrix.row(0).len() }).sum()
+        if self.matrices().any(is_decoded) {
+            DECODED_BYTES / (size_of::<f32>() * self.matrix.cols())
+        } else {
+            JOB_BYTES / self.bytes_per_output()
+        }
     }
 }
 
@@ -94,8 +99,7 @@ impl Jobs {
                 let product = product(index);
 
                 let (outputs, row_work) = (product.matrix.rows(), product.work_per_output());
-                let fitting =
-                    (JOB_BYTES / product.held_per_output()).min(work / (JOBS_PER_THREAD * threads) / row_work);
+                let fitting = product.most_outputs_in_a_job().min(work / (JOBS_PER_THREAD * threads) / row_work);
                 let width = if let Cut::Every(width) = cut { width } else { fitting.max(1).next_multiple_of(PANEL) };
                 let len = outputs.div_ceil(parts).next_multiple_of(PANEL);
                 let end = outputs.min((part + 1) * len);
