@@ -19,9 +19,14 @@ const MAX_ROWS: usize = 64;
 /// The bytes of a span of the widest type.
 const MAX_SPAN_BYTES: usize = 272;
 
-/// Signed weights need some work of their own, which more rows share.
 const fn rows_at_once<S: Ints, W: Format>() -> usize {
-    if W::SIGNED { 4 } else { S::ROWS }
+    match S::ROWS {
+        // Signed weights need some work of their own, which more rows share.
+        _ if W::SIGNED => 4,
+        // Float scales take the registers of the third.
+        3 if !W::WHOLE_SPANS => 2,
+        rows => rows,
+    }
 }
 
 #[inline(always)]
