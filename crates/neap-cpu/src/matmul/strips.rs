@@ -197,10 +197,9 @@ fn add_spans<S: Ints>(s: S, products: &[u8], input: &[Rounded], out: &mut [f32])
             Rows::new(&products[8 * index * stride..], stride, stride.next_multiple_of(16)).expect("there are spares");
         let mut sums = s.floats().splat(0.0);
         for (four, inputs) in input.chunks(4).enumerate() {
-            let spans = lanes.words(s, 16 * four);
-            for span in 0..4 {
+            for (span, products) in lanes.words(s, 16 * four).into_iter().enumerate() {
                 if let Some(input) = inputs.get(span) {
-                    sums = add_span(s, spans[span], input.step, sums);
+                    sums = add_span(s, products, input.step, sums);
                 }
             }
         }
