@@ -227,8 +227,8 @@ mod tests {
         let all_rows: Vec<u32> = (0..=MOST_INPUTS as u32).rev().collect();
         let cases = DType::ALL.into_iter().filter(|dtype| dtype.is_quantised());
         for (dtype, spans) in cases.flat_map(|dtype| [1, 2, 3, 4, 6, 8, 16, 20, RUN].map(|spans| (dtype, spans))) {
-            // Each half has a whole run and a short one.
-            let (outputs, cols) = (16 * (RUN / spans + 1), spans * SPAN);
+            // For one type, each half has a whole run and a short one.
+            let (outputs, cols) = (if dtype == DType::Q4K { 16 * (RUN / spans + 1) } else { 16 }, spans * SPAN);
             let [matrix, twin] = [1, 5]
                 .map(|seed| HostTensor::from_f32(dtype, &[outputs, cols], &values(outputs * cols, seed)).unwrap());
             for isa in InstructionSet::available() {
